@@ -1,0 +1,68 @@
+"""Data sets, scores and tables that the benchmarks share."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from tabulate import tabulate
+
+from gpflow_nnfeatures.inputs import Array
+
+UCI_SETS = ("yacht", "energy", "concrete", "airfoil", "pol", "elevators", "kin40k", "protein")
+RESULTS = Path(__file__).parent / "results"
+FIGURES = Path(__file__).parent.parent / "docs" / "figures"
+
+
+class Split(NamedTuple):
+    X: Array
+    Y: Array
+    X_test: Array
+    Y_test: Array
+
+
+def parser_with_data(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument(
+        "--data",
+        type=Path,
+        required=True,
+        help="folder of NAME.csv.gz and NAME.test_mask.csv.gz; see docs/benchmarks/README.md",
+    )
+    return parser
+
+
+def standardise(split: Split) -> Split:
+    """Scale inputs and targets by the training rows alone."""
+
+    def scale(values: Array, train: Array) -> Array:
+        spread = train.std(0)
+        return (values - train.mean(0)) / np.where(spread > 1e-12, spread, 1.0)
+
+    X, Y, X_test, Y_test = split
+    return Split(scale(X, X), scale(Y, Y), scale(X_test, X), scale(Y_test, Y))
+
+
+def load_uci(folder: Path, name: str, split: int, max_rows: int | None = None) -> Split:
+    """One standardised 90/10 split, with the training rows shuffled and cut to `max_rows`."""
+    table = np.loadtxt(folder / f"{name}.csv.gz", delimiter=",")
+    is_test = np.loadtxt(folder / f"{name}.test_mask.csv.gz", delimiter=",")[:, split] == 1
+    train = np.random.default_rng(split).permutation(table[~is_test])[:max_rows]
+    test = table[is_test]
+    return standardise(Split(train[:, :-1], train[:, -1:], test[:, :-1], test[:, -1:]))
+
+
+def nlpd(Y: Any, mean: Any, variance: Any) -> float:
+    """Mean negative log density of Gaussian predictions."""
+    return float(np.mean(0.5 * np.log(2 * np.pi * variance) + 0.5 * (Y - mean) ** 2 / variance))
+
+
+def rmse(Y: Any, mean: Any) -> float:
+    return float(np.sqrt(np.mean((Y - mean) ** 2)))
+
+
+def print_table(
+    rows: Sequence[Sequence[Any]], headers: Sequence[str], floatfmt: str = ".3g"
+) -> None:
+    print(tabulate(rows, headers, tablefmt="github", floatfmt=floatfmt), end="\n\n", flush=True)

@@ -1,0 +1,43 @@
+"""The weights of a finite-rank kernel's own feature map, as inducing variables."""
+
+import tensorflow as tf
+from gpflow.kernels import Kernel
+
+from ..inputs import check_count
+from ..kernels.finite_rank import FiniteRankKernel
+from .base import Features
+
+
+class FiniteRankFeatures(Features):
+    """The first `num_inducing` entries of the kernel's φ. With all of them the bound is tight."""
+
+    def __init__(self, num_inducing: int, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self._num_inducing = check_count(num_inducing, "num_inducing")
+
+    @property
+    def num_inducing(self) -> int:
+        return self._num_inducing
+
+    def _checked(self, kernel: Kernel) -> FiniteRankKernel:
+        if not isinstance(kernel, FiniteRankKernel):
+            raise TypeError(
+                f"These features are the basis of a finite-rank kernel. With "
+                f"{type(kernel).__name__} they give no bound: use the kernel they were made for."
+            )
+        if kernel.rank < self.num_inducing:
+            raise ValueError(
+                f"{self.num_inducing} features exceed the kernel's rank, {kernel.rank}. "
+                "Make the features from this kernel."
+            )
+        return kernel
+
+    def is_orthonormal(self, kernel: Kernel) -> bool:
+        return True
+
+    def gram(self, kernel: Kernel) -> tf.Tensor:
+        self._checked(kernel)
+        return tf.eye(self.num_inducing, dtype=tf.float64)
+
+    def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        return tf.transpose(self._checked(kernel).feature_map(X)[:, : self.num_inducing])

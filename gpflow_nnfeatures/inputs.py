@@ -1,0 +1,70 @@
+"""Turn the data that users have into finite float64 matrices, or say what is wrong with them."""
+
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Array = npt.NDArray[Any]
+Seed = int | np.random.Generator | None
+
+
+def as_matrix(
+    values: Any, name: str = "X", *, columns: int | None = None, allow_empty: bool = False
+) -> Array:
+    """`values` as [N, D]. A vector is one column. Clean input is not copied."""
+    if np.iscomplexobj(values):
+        raise ValueError(f"{name} is complex. Pass its real and imaginary parts as columns.")
+    try:
+        matrix = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must be a table of numbers ({error}). "
+            "Encode text and dates, and drop or fill missing values."
+        ) from error
+    if np.ma.is_masked(values):
+        matrix = np.where(values.mask, np.nan, matrix)
+    if matrix.ndim == 1:
+        matrix = matrix[:, None]
+    if matrix.ndim != 2:
+        raise ValueError(f"{name} has shape {matrix.shape}. Reshape it to [rows, columns].")
+    if matrix.size == 0 and not allow_empty:
+        raise ValueError(f"{name} is empty: its shape is {matrix.shape}.")
+    if columns is not None:
+        check_columns(matrix.shape[1], columns, name)
+    if not np.isfinite(matrix).all():
+        row, column = np.argwhere(~np.isfinite(matrix))[0]
+        raise ValueError(
+            f"{name} has {matrix[row, column]} at row {row}, column {column}. "
+            "Drop or fill NaN and infinite values."
+        )
+    return matrix
+
+
+def as_data(data: Any, name: str = "data") -> tuple[Array, Array]:
+    """A pair (X, Y) as two matrices with the same rows."""
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        raise ValueError(f"{name} must be a pair (X, Y).")
+    X, Y = as_matrix(data[0], f"X of {name}"), as_matrix(data[1], f"Y of {name}")
+    if len(X) != len(Y):
+        raise ValueError(f"In {name}, X has {len(X)} rows and Y has {len(Y)}. They must match.")
+    return X, Y
+
+
+def check_columns(found: int | None, expected: int | None, name: str = "X") -> None:
+    if found is not None and expected is not None and found != expected:
+        raise ValueError(
+            f"{name} has {found} columns where {expected} are expected. "
+            "Pass the same columns throughout; `input_dim` counts those left by `active_dims`."
+        )
+
+
+def check_count(value: Any, name: str, minimum: int = 1) -> int:
+    if not isinstance(value, int | np.integer) or value < minimum:
+        raise ValueError(f"{name} must be an integer of at least {minimum}, not {value!r}.")
+    return int(value)
+
+
+def subsample(X: Array, size: int, rng: np.random.Generator) -> Array:
+    """At most `size` rows, drawn without replacement."""
+    return X if len(X) <= size else X[rng.choice(len(X), size, replace=False)]

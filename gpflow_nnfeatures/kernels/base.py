@@ -1,0 +1,100 @@
+"""What all of our kernels share: float64, and `active_dims` honoured on every path."""
+
+import abc
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.base import TensorType
+from gpflow.kernels.base import ActiveDims
+
+from ..inputs import Array, as_matrix, check_columns
+
+
+def require_float64() -> None:
+    if gpflow.default_float() != np.float64:
+        raise TypeError(
+            "gpflow_nnfeatures needs float64: in float32, rounding in Kuu exceeds the jitter and "
+            "the bound fails. Call gpflow.config.set_default_float(np.float64) first."
+        )
+
+
+def as_tensor(X: Any) -> tf.Tensor:
+    # Going through NumPy keeps TensorFlow from reading a list as float32.
+    return tf.cast(X, tf.float64) if tf.is_tensor(X) else tf.constant(np.asarray(X, np.float64))
+
+
+def active_columns(kernel: gpflow.kernels.Kernel, X: Any) -> Array:
+    """The columns of the user's data that `kernel` sees, as a clean matrix."""
+    X = as_matrix(X)
+    dims = kernel.active_dims
+    if not isinstance(dims, slice) and np.max(dims) >= X.shape[1]:
+        raise ValueError(f"active_dims names column {np.max(dims)}, but X has {X.shape[1]}.")
+    X = X[:, dims]
+    check_columns(X.shape[1], getattr(kernel, "input_dim", None))
+    return X
+
+
+class SlicingKernel(gpflow.kernels.Kernel):
+    """A kernel whose `K` and `K_diag` apply `active_dims` too.
+
+    GPflow slices in `__call__` alone, yet its multi-output posteriors call `K` directly.
+    Subclasses implement `_K` and `_K_diag`, which get sliced float64 tensors.
+    """
+
+    def __init__(
+        self,
+        input_dim: int | None = None,
+        active_dims: ActiveDims | None = None,
+        name: str | None = None,
+    ) -> None:
+        require_float64()
+        super().__init__(active_dims, name)
+        self.input_dim = input_dim
+        if not isinstance(self.active_dims, slice):
+            check_columns(len(self.active_dims), input_dim, "active_dims")
+
+    @abc.abstractmethod
+    def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
+        """[batch..., N, batch2..., N2], or [batch..., N, N] without X2."""
+
+    @abc.abstractmethod
+    def _K_diag(self, X: tf.Tensor) -> tf.Tensor:
+        """[batch..., N]."""
+
+    def _prepare(self, X: TensorType, presliced: bool) -> tf.Tensor:
+        tensor = as_tensor(X) if presliced else self.slice(as_tensor(X), None)[0]
+        check_columns(tensor.shape[-1], self.input_dim)
+        return tensor
+
+    def __call__(
+        self,
+        X: TensorType,
+        X2: TensorType | None = None,
+        *,
+        full_cov: bool = True,
+        presliced: bool = False,
+    ) -> tf.Tensor:
+        X = self._prepare(X, presliced)
+        if full_cov:
+            return self._K(X, None if X2 is None else self._prepare(X2, presliced))
+        if X2 is not None:
+            raise ValueError("`full_cov=False` gives the diagonal of K(X, X): leave X2 out.")
+        return self._K_diag(X)
+
+    def K(self, X: TensorType, X2: TensorType | None = None) -> tf.Tensor:
+        return self(X, X2)
+
+    def K_diag(self, X: TensorType) -> tf.Tensor:
+        return self(X, full_cov=False)
+
+
+def inner(A: tf.Tensor, B: tf.Tensor | None) -> tf.Tensor:
+    """Inner products of rows, in the shape that GPflow expects of `K`."""
+    return tf.matmul(A, A, transpose_b=True) if B is None else tf.tensordot(A, B, [[-1], [-1]])
+
+
+def outer(a: tf.Tensor, b: tf.Tensor | None) -> tf.Tensor:
+    """Products of one number per row, in the shape that GPflow expects of `K`."""
+    return inner(a[..., None], None if b is None else b[..., None])
