@@ -1,0 +1,180 @@
+"""Size a rule for data and a number of features, and let measured error choose among the kinds."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ..inputs import Array, Seed, as_matrix, check_count
+from .gauss_hermite import (
+    GROWTH_STEPS,
+    dense_grid,
+    sparse_grid,
+    sparse_size,
+    subsampled_grid,
+)
+from .reweighting import reweighted_grid
+from .rule import Rule, RuleUnavailable, check_size
+from .sampling import equispaced_grid, random_nodes
+from .spectra import GAUSSIAN, Spectrum
+
+RULES = (
+    "dense",
+    "equispaced",
+    "sparse",
+    "reweighted",
+    "sobol",
+    "orthogonal",
+    "subsampled",
+    "random",
+)
+NUM_TEST_PAIRS = 2000
+
+
+def pair_differences(X: Array, num_pairs: int = 5000, seed: Seed = None) -> Array:
+    """x − y for random pairs of rows. In a stack [N, S, D], both come from one of the S tables."""
+    rng = np.random.default_rng(seed)
+    stack = _as_stack(X)
+    first = rng.integers(len(stack), size=num_pairs)
+    second = (first + rng.integers(1, max(len(stack), 2), size=num_pairs)) % len(stack)
+    table = rng.integers(stack.shape[1], size=num_pairs)
+    return stack[first, table] - stack[second, table]
+
+
+def _as_stack(X: Array) -> Array:
+    if np.ndim(X) == 3:
+        return as_matrix(np.reshape(X, (len(X), -1))).reshape(np.shape(X))
+    return as_matrix(X)[:, None]
+
+
+def fit_rule(
+    X: Array,
+    num_features: int,
+    spectrum: Spectrum = GAUSSIAN,
+    rule: str = "auto",
+    seed: Seed = None,
+    *,
+    margin: float | None = None,
+    signed: bool = False,
+) -> Rule:
+    """A merged rule of at most `num_features` features for X, which is measured in lengthscales.
+
+    :param X: [N, D], or a stack [N, S, D] of S subsets of columns that are to share the rule.
+    :param rule: one of `RULES`, or "auto" for the one with the least RMS error on pairs of rows.
+    :param margin: the period of an equispaced grid less the data's extent. By default the best of
+        several. Without a margin, constant columns get no frequencies.
+    :param signed: let a sparse grid keep its negative weights. Otherwise it is reweighted.
+    """
+    if not isinstance(rule, str) or rule not in ("auto", *RULES):
+        raise ValueError(f'rule must be "auto" or one of {RULES}, not {rule!r}.')
+    num_features = check_count(num_features, "num_features")
+    rng = np.random.default_rng(seed)
+    stack = _as_stack(X)
+    extent = np.ptp(stack, axis=0).max(0)
+    check_size(num_features // 2, len(extent), "This rule")
+    if not extent.any():  # One distinct row says nothing of the next, so expect a lengthscale.
+        stack = rng.uniform(size=(1000, 1, len(extent)))
+        extent = np.ones(len(extent))
+    varying = (extent > 0) | (margin is not None)
+    num_pairs = max(5000, min(8 * num_features, 8192))
+    train, test = (pairs[:, varying] for pairs in _split_pairs(stack, num_pairs, rng))
+
+    best, errors = None, dict[str, float]()
+    for kind in RULES if rule == "auto" else [rule]:
+        try:
+            for candidate in _candidates(
+                kind, train, extent[varying], num_features, spectrum, margin, signed, rng
+            ):
+                merged = candidate.merged()
+                error = merged.rms_error(test, spectrum)
+                if best is None or error < min(errors.values()):
+                    best = replace(merged, name=kind)
+                errors[kind] = min(error, errors.get(kind, np.inf))
+        except RuleUnavailable:
+            if rule != "auto":
+                raise
+    assert best is not None
+    nodes = np.zeros((len(best.nodes), len(extent)))
+    nodes[:, varying] = best.nodes
+    return replace(best, nodes=nodes, errors=errors)
+
+
+def _split_pairs(stack: Array, num_pairs: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Differences to fit and to judge by, from different rows."""
+    rows = stack[rng.choice(len(stack), min(len(stack), 4000), replace=False)]
+    if len(rows) < 200:
+        # So few rows would be learnt by heart. Blur them, more so the fewer they are.
+        blur = 2 * rows.std(0) / np.sqrt(len(rows))
+        rows = rng.choice(rows, 1000) + blur * rng.standard_normal((1000, *blur.shape))
+    cut = len(rows) // 4
+    return pair_differences(rows[cut:], num_pairs, rng), pair_differences(
+        rows[:cut], NUM_TEST_PAIRS, rng
+    )
+
+
+def _candidates(
+    kind: str,
+    pairs: Array,
+    extent: Array,
+    num_features: int,
+    spectrum: Spectrum,
+    margin: float | None,
+    signed: bool,
+    rng: np.random.Generator,
+) -> Iterator[Rule]:
+    """The rules of one kind that are worth measuring."""
+    dim, num_nodes = len(extent), num_features // 2
+    if kind in ("dense", "sparse", "subsampled") and spectrum != GAUSSIAN:
+        raise RuleUnavailable(
+            f'The "{kind}" rule is for the squared exponential alone. '
+            'Use "equispaced", "reweighted" or "auto".'
+        )
+    if num_nodes == 0:
+        yield dense_grid(dim, 1)
+    elif kind == "dense":
+        _require(2**dim, num_features, kind, dim)
+        yield dense_grid(dim, _dense_sizes(pairs, num_features))
+    elif kind == "equispaced":
+        _require(2**dim, num_features, kind, dim)
+        for gap in [1.0, 2.0, 3.0, 4.5, 6.5, 10.0, 20.0] if margin is None else [margin]:
+            yield equispaced_grid(extent + gap, (num_features + 1) // 2, spectrum)
+    elif kind == "sparse":
+        _require(sparse_size(dim, 1), num_features, kind, dim)
+        for growth in GROWTH_STEPS:
+            level = 1
+            while level < 20 and sparse_size(dim, level + 1, growth) <= num_features:
+                level += 1
+            grid = sparse_grid(dim, level, growth)
+            if signed or (grid.weights > 0).all():
+                yield grid
+            else:
+                yield reweighted_grid(pairs, len(grid.merged().nodes), pool=grid)
+    elif kind == "reweighted":
+        yield reweighted_grid(pairs, num_nodes, spectrum, seed=rng)
+    elif kind == "subsampled":
+        yield subsampled_grid(dim, num_nodes, seed=rng)
+    else:
+        yield random_nodes(dim, num_nodes, spectrum, method=kind, seed=rng)
+
+
+def _require(needed: int, num_features: int, kind: str, dim: int) -> None:
+    if needed > num_features:
+        size = f"{needed:,}" if needed < 10**18 else f"2^{dim}"
+        raise RuleUnavailable(
+            f'The smallest "{kind}" grid in {dim} columns has {size} features, and {num_features} '
+            'were asked for. "reweighted", "sobol" and "auto" come in any size.'
+        )
+
+
+def _dense_sizes(pairs: Array, num_features: int) -> list[int]:
+    """Grow the column whose own 1-D rule errs most, while the grid fits."""
+    columns = pairs[:500].T[:, :, None]
+    sizes = [1] * len(columns)
+    errors = np.array([dense_grid(1, 1).rms_error(column) for column in columns])
+    while errors.max() > 1e-15:
+        j = int(errors.argmax())
+        size = min(sizes[j] + 1 + sizes[j] // 16, num_features * sizes[j] // math.prod(sizes))
+        errors[j] = dense_grid(1, size).rms_error(columns[j]) if size > sizes[j] else 0
+        sizes[j] = size
+    return sizes

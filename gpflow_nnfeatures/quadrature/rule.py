@@ -1,0 +1,88 @@
+"""A rule, the kernel that it stands for, and its feature map."""
+
+from dataclasses import dataclass, field, replace
+from math import log10
+
+import numpy as np
+
+from ..inputs import Array
+from .spectra import GAUSSIAN, Spectrum
+
+MAX_NODES = 1_000_000
+MAX_COORDINATES = 100_000_000
+
+
+class RuleUnavailable(ValueError):
+    """This kind of rule cannot serve this size, dimension or spectrum. Another kind can."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """k(δ) ≈ Σ weights · cos(nodes·δ), with nodes [n, D] and weights [n]."""
+
+    nodes: Array
+    weights: Array
+    name: str = "custom"
+    degree: int | None = None
+    """The even degree R of `error_bound`, for rules that integrate polynomials exactly."""
+    errors: dict[str, float] = field(default_factory=dict)
+    """From `fit_rule`: the RMS kernel error of each kind tried, on held-out pairs of rows."""
+
+    @property
+    def has_sine(self) -> Array:
+        """[n] booleans: every node but the origin."""
+        return self.nodes.any(1)
+
+    @property
+    def num_features(self) -> int:
+        return len(self.nodes) + int(self.has_sine.sum())
+
+    def merged(self) -> "Rule":
+        """The same kernel from one node of each ±ω, by rising |ω|, without weights of zero."""
+        leading = self.nodes[np.arange(len(self.nodes)), np.argmax(self.nodes != 0, 1)]
+        rule = replace(self, nodes=self.nodes * np.sign(leading)[:, None]).distinct()
+        order = np.argsort(np.sum(rule.nodes**2, 1), kind="stable")
+        return replace(rule, nodes=rule.nodes[order], weights=rule.weights[order])
+
+    def distinct(self) -> "Rule":
+        """The same rule with repeated nodes added up."""
+        rows = np.ascontiguousarray(self.nodes + 0.0)  # Adding zero turns −0 into 0.
+        keys = rows.view(f"V{rows[0].nbytes}").ravel()
+        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        weights = np.bincount(group, self.weights)
+        return replace(self, nodes=rows[first[weights != 0]], weights=weights[weights != 0])
+
+    def kernel(self, differences: Array) -> Array:
+        """The approximate kernel at x − y, [N, D] to [N]. Weights keep their signs."""
+        blocks = np.array_split(differences, 1 + len(differences) * len(self.nodes) // 2**21)
+        return np.concatenate([np.cos(block @ self.nodes.T) @ self.weights for block in blocks])
+
+    def rms_error(self, differences: Array, spectrum: Spectrum = GAUSSIAN) -> float:
+        exact = spectrum.kernel(np.linalg.norm(differences, axis=1))
+        return float(np.sqrt(np.mean((self.kernel(differences) - exact) ** 2)))
+
+    @property
+    def amplitudes(self) -> Array:
+        """√weights for each feature: the cosines, then the sines."""
+        if (self.weights < 0).any():
+            raise ValueError(
+                f"This {self.name} rule has negative weights, so it has no real feature map and is "
+                "no valid prior. Use reweighted_grid(..., pool=rule), or fit_rule."
+            )
+        return np.sqrt(np.concatenate([self.weights, self.weights[self.has_sine]]))
+
+    def features(self, X: Array) -> Array:
+        """[..., D] to [..., num_features]."""
+        angles = X @ self.nodes.T
+        return np.concatenate([np.cos(angles), np.sin(angles[..., self.has_sine])], -1) * (
+            self.amplitudes
+        )
+
+
+def check_size(num_nodes: int, dim: int, what: str, remedy: str = "Ask for fewer nodes.") -> None:
+    limit = min(MAX_NODES, MAX_COORDINATES // dim)
+    if num_nodes > limit:
+        size = f"{num_nodes:,}" if num_nodes < 10**18 else f"over 1e{int(log10(num_nodes))}"
+        raise RuleUnavailable(
+            f"{what} has {size} nodes, and the limit in {dim} columns is {limit:,}. {remedy}"
+        )

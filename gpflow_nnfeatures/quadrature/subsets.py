@@ -1,0 +1,62 @@
+"""Subsets of columns for sparse ANOVA kernels, Σ_S k(x_S − y_S)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..inputs import Array, check_count
+
+Subsets = tuple[tuple[int, ...], ...]
+
+
+def check_subsets(subsets: Any, num_columns: int | None = None) -> Subsets:
+    """`subsets` as tuples of distinct column numbers, below `num_columns` if that is known."""
+    if not np.iterable(subsets) or not (subsets := list(subsets)):
+        raise ValueError("subsets must hold at least one list of columns, such as [[0], [1, 2]].")
+    checked = []
+    for i, subset in enumerate(subsets):
+        columns = np.array(list(subset) if np.iterable(subset) else [])
+        if columns.ndim != 1 or columns.dtype.kind not in "iu" or not columns.size:
+            raise ValueError(f"Subset {i} is {subset!r}. It must be a non-empty list of integers.")
+        if len(set(columns)) < len(columns):
+            raise ValueError(f"Subset {i}, {columns.tolist()}, names a column twice.")
+        if columns.min() < 0 or (num_columns is not None and columns.max() >= num_columns):
+            last = "" if num_columns is None else f" to {num_columns - 1}"
+            raise ValueError(
+                f"Subset {i}, {columns.tolist()}, is out of range: columns count from 0{last}."
+            )
+        checked.append(tuple(columns.tolist()))
+    return tuple(checked)
+
+
+def group_by_width(subsets: Subsets) -> list[tuple[Array, Array]]:
+    """For each width W, the positions [S] in `subsets` and the columns [S, W] of those subsets."""
+    widths = np.array([len(subset) for subset in subsets])
+    groups = [np.flatnonzero(widths == width) for width in np.unique(widths)]
+    return [(group, np.array([subsets[i] for i in group])) for group in groups]
+
+
+def image_patches(
+    image_shape: Sequence[int], patch_shape: int | Sequence[int], stride: int = 1
+) -> Subsets:
+    """The patches of a flattened [height, width] or [height, width, channels] image."""
+    patch = list(patch_shape) if np.iterable(patch_shape) else [patch_shape] * 2
+    if len(image_shape) not in (2, 3) or len(patch) != 2:
+        raise ValueError(
+            "Give the image as (height, width[, channels]), a patch as (height, width)."
+        )
+    shape = [check_count(size, "A size") for size in (*image_shape, 1)[:3]]
+    patch = [check_count(size, "A size") for size in patch]
+    if patch[0] > shape[0] or patch[1] > shape[1]:
+        raise ValueError(f"A patch or window of {patch} does not fit in {shape[:2]}.")
+    stride = check_count(stride, "stride")
+    pixels = np.arange(np.prod(shape)).reshape(shape)
+    windows = sliding_window_view(pixels, (*patch, shape[2]))[::stride, ::stride]
+    return tuple(map(tuple, windows.reshape(-1, patch[0] * patch[1] * shape[2]).tolist()))
+
+
+def sliding_windows(length: int, width: int, stride: int = 1, channels: int = 1) -> Subsets:
+    """The windows of `width` steps over a flattened [length, channels] sequence."""
+    return image_patches((length, 1, channels), (width, 1), stride)
