@@ -30,6 +30,7 @@ RULES = (
     "random",
 )
 NUM_TEST_PAIRS = 2000
+MAX_COLUMNS = 2048
 
 
 def pair_differences(X: Array, num_pairs: int = 5000, seed: Seed = None) -> Array:
@@ -73,6 +74,12 @@ def fit_rule(
     stack = _as_stack(X)
     extent = np.ptp(stack, axis=0).max(0)
     check_size(num_features // 2, len(extent), "This rule")
+    if len(extent) > MAX_COLUMNS:
+        return _unfitted(len(extent), num_features, spectrum, rule, rng)
+    if margin is None:
+        # New rows will overshoot the extremes, by about as much as those overshoot the bulk.
+        bulk = np.quantile(stack[:: 1 + len(stack) // 4000], [0.005, 0.995], axis=0)
+        extent = 2 * extent - np.ptp(bulk, axis=0).max(0)
     if not extent.any():  # One distinct row says nothing of the next, so expect a lengthscale.
         stack = rng.uniform(size=(1000, 1, len(extent)))
         extent = np.ones(len(extent))
@@ -98,6 +105,17 @@ def fit_rule(
     nodes = np.zeros((len(best.nodes), len(extent)))
     nodes[:, varying] = best.nodes
     return replace(best, nodes=nodes, errors=errors)
+
+
+def _unfitted(dim: int, num_features: int, spectrum: Spectrum, rule: str, seed: Seed) -> Rule:
+    if rule not in ("auto", "sobol", "orthogonal", "random"):
+        raise RuleUnavailable(
+            f'Rules are fitted to at most {MAX_COLUMNS:,} columns, not {dim:,}. Use "orthogonal".'
+        )
+    if num_features == 1:
+        return Rule(np.zeros((1, dim)), np.ones(1))
+    method = "orthogonal" if rule == "auto" else rule
+    return random_nodes(dim, num_features // 2, spectrum, method=method, seed=seed).merged()
 
 
 def _split_pairs(stack: Array, num_pairs: int, rng: np.random.Generator) -> tuple[Array, Array]:

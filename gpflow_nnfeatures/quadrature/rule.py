@@ -71,12 +71,20 @@ class Rule:
             )
         return np.sqrt(np.concatenate([self.weights, self.weights[self.has_sine]]))
 
-    def features(self, X: Array) -> Array:
-        """[..., D] to [..., num_features]."""
-        angles = X @ self.nodes.T
-        return np.concatenate([np.cos(angles), np.sin(angles[..., self.has_sine])], -1) * (
-            self.amplitudes
-        )
+    def features(self, X: Array, scale: float = 1.0, out: Array | None = None) -> Array:
+        """The features of scale·X: [..., D] to [..., num_features], written to `out` if given."""
+        if out is None:
+            X = np.asarray(X, float)
+            out = np.empty((*X.shape[:-1], self.num_features))
+        nodes = (scale * self.nodes.T).astype(out.dtype)
+        angles = (X.reshape(-1, X.shape[-1]) @ nodes).reshape(*X.shape[:-1], len(self.nodes))
+        has_sine = self.has_sine
+        # In a merged rule only the first node can lack a sine, and a slice saves a copy.
+        with_sine = slice(int(not has_sine[0]), None) if has_sine[1:].all() else has_sine
+        np.cos(angles, out=out[..., : len(self.nodes)])
+        np.sin(angles[..., with_sine], out=out[..., len(self.nodes) :])
+        out *= self.amplitudes.astype(out.dtype)
+        return out
 
 
 def check_size(num_nodes: int, dim: int, what: str, remedy: str = "Ask for fewer nodes.") -> None:

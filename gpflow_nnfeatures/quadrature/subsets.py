@@ -42,7 +42,7 @@ def image_patches(
     image_shape: Sequence[int], patch_shape: int | Sequence[int], stride: int = 1
 ) -> Subsets:
     """The patches of a flattened [height, width] or [height, width, channels] image."""
-    patch = list(patch_shape) if np.iterable(patch_shape) else [patch_shape] * 2
+    patch: list[Any] = list(patch_shape) if np.iterable(patch_shape) else [patch_shape] * 2
     if len(image_shape) not in (2, 3) or len(patch) != 2:
         raise ValueError(
             "Give the image as (height, width[, channels]), a patch as (height, width)."

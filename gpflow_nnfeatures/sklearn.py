@@ -1,0 +1,110 @@
+"""Quadrature features as a scikit-learn transformer. Needs the `sklearn` extra."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from .inputs import Array, check_count
+from .quadrature import check_subsets, fit_rule, group_by_width
+
+# `fit` reads about this many numbers, from rows drawn at random.
+FIT_VALUES = 10_000_000
+ACCEPTED = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Features whose inner products approximate exp(−gamma·|x − y|²), in place of `RBFSampler`.
+
+    Unlike random features, they are fitted to the spread of the rows given to `fit`.
+
+    :param gamma: a number, or "scale" for 1 / (columns · variance of X).
+    :param n_components: the width of the output. Columns that the rule leaves over are zero.
+    :param rule: "auto", or one of `quadrature.RULES`.
+    :param subsets: lists of columns. The kernel is then the sum of one such kernel per subset,
+        and each subset gets an equal share of `n_components`.
+
+    After `fit`, `rules_` holds one rule per width of subset, so just one without `subsets`.
+    """
+
+    def __init__(
+        self,
+        gamma: float | str = 1.0,
+        n_components: int = 100,
+        rule: str = "auto",
+        random_state: Any = None,
+        *,
+        subsets: Any = None,
+    ) -> None:
+        self.gamma = gamma
+        self.n_components = n_components
+        self.rule = rule
+        self.random_state = random_state
+        self.subsets = subsets
+
+    def fit(self, X: Any, y: Any = None) -> "QuadratureSampler":
+        X = validate_data(self, X, **ACCEPTED)
+        share = total = check_count(self.n_components, "n_components")
+        rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
+        groups = [np.arange(X.shape[1])[None]]
+        if self.subsets is not None:
+            subsets = check_subsets(self.subsets, X.shape[1])
+            groups = [columns for _, columns in group_by_width(subsets)]
+            share = total // len(subsets)
+            if share < 2 <= len(subsets):
+                raise ValueError(
+                    f"n_components={total} cannot give a cosine and a sine to each of "
+                    f"{len(subsets)} subsets. Ask for {2 * len(subsets)} at the very least."
+                )
+
+        self._scales = [np.sqrt(2 * self._gamma_for(X, columns.shape[1])) for columns in groups]
+        num_rows = max(200, FIT_VALUES // max(X.shape[1], *(columns.size for columns in groups)))
+        if X.shape[0] > num_rows:
+            X = X[rng.choice(X.shape[0], num_rows, replace=False)]
+        rows = _dense(X).astype(np.float64, copy=False)
+        self.rules_ = [
+            fit_rule(scale * rows[:, columns], share, rule=self.rule, seed=rng)
+            for scale, columns in zip(self._scales, groups, strict=True)
+        ]
+        self._groups = None if self.subsets is None else groups
+        self._n_features_out = total
+        return self
+
+    def _gamma_for(self, X: Any, width: int) -> float:
+        if isinstance(self.gamma, Real) and 0 <= float(self.gamma) < np.inf:
+            return float(self.gamma)
+        if not isinstance(self.gamma, str) or self.gamma != "scale":
+            raise ValueError(f'gamma must be a number ≥ 0 or "scale", not {self.gamma!r}.')
+        variance = X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var()
+        return 1 / (width * float(variance)) if variance > 0 else 1.0
+
+    def transform(self, X: Any) -> Array:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **ACCEPTED)
+        Z = np.zeros((X.shape[0], self._n_features_out), X.dtype)
+        tables = [X] if self._groups is None else [_columns(X, group) for group in self._groups]
+        start = 0
+        for table, rule, scale in zip(tables, self.rules_, self._scales, strict=True):
+            shape = (*table.shape[:-1], rule.num_features)
+            stop = start + int(np.prod(shape[1:]))
+            rule.features(table, scale, out=Z[:, start:stop].reshape(shape))
+            start = stop
+        return Z
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _dense(X: Any) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+def _columns(X: Any, columns: Array) -> Array:
+    return _dense(X[:, columns.ravel()]).reshape(-1, *columns.shape)
