@@ -10,6 +10,7 @@ from ..inputs import Array, Seed, as_matrix, check_count
 from .gauss_hermite import (
     GROWTH_STEPS,
     dense_grid,
+    largest_level,
     sparse_grid,
     sparse_size,
     subsampled_grid,
@@ -84,7 +85,7 @@ def fit_rule(
         stack = rng.uniform(size=(1000, 1, len(extent)))
         extent = np.ones(len(extent))
     varying = (extent > 0) | (margin is not None)
-    num_pairs = max(5000, min(8 * num_features, 8192))
+    num_pairs = int(np.clip(40 * num_features, 1000, 6000))
     train, test = (pairs[:, varying] for pairs in _split_pairs(stack, num_pairs, rng))
 
     best, errors = None, dict[str, float]()
@@ -155,19 +156,22 @@ def _candidates(
         yield dense_grid(dim, _dense_sizes(pairs, num_features))
     elif kind == "equispaced":
         _require(2**dim, num_features, kind, dim)
-        for gap in [1.0, 2.0, 3.0, 4.5, 6.5, 10.0, 20.0] if margin is None else [margin]:
+        for gap in [2.0, 3.0, 4.5, 6.5, 10.0, 20.0] if margin is None else [margin]:
             yield equispaced_grid(extent + gap, (num_features + 1) // 2, spectrum)
     elif kind == "sparse":
         _require(sparse_size(dim, 1), num_features, kind, dim)
         for growth in GROWTH_STEPS:
-            level = 1
-            while level < 20 and sparse_size(dim, level + 1, growth) <= num_features:
-                level += 1
-            grid = sparse_grid(dim, level, growth)
+            grid = sparse_grid(dim, largest_level(dim, num_features, growth), growth)
             if signed or (grid.weights > 0).all():
                 yield grid
             else:
-                yield reweighted_grid(pairs, len(grid.merged().nodes), pool=grid)
+                # In many columns these nodes lie so near the origin that no positive weights
+                # give them the spectrum's variance. A stretched copy does.
+                stretch = np.sqrt(dim / np.mean(np.sum(grid.nodes**2, 1)))
+                pool = Rule(
+                    np.vstack([grid.nodes, stretch * grid.nodes]), np.ones(2 * len(grid.nodes))
+                )
+                yield reweighted_grid(pairs, num_nodes, pool=pool)
     elif kind == "reweighted":
         yield reweighted_grid(pairs, num_nodes, spectrum, seed=rng)
     elif kind == "subsampled":
@@ -187,7 +191,7 @@ def _require(needed: int, num_features: int, kind: str, dim: int) -> None:
 
 def _dense_sizes(pairs: Array, num_features: int) -> list[int]:
     """Grow the column whose own 1-D rule errs most, while the grid fits."""
-    columns = pairs[:500].T[:, :, None]
+    columns = pairs.T[:, :, None]
     sizes = [1] * len(columns)
     errors = np.array([dense_grid(1, 1).rms_error(column) for column in columns])
     while errors.max() > 1e-15:

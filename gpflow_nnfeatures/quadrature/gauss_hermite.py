@@ -15,10 +15,11 @@ import numpy as np
 from scipy.special import roots_hermitenorm
 
 from ..inputs import Array, Seed, check_count
-from .rule import MAX_NODES, Rule, check_size
+from .rule import MAX_NODES, Rule, RuleUnavailable, check_size
 
 # The number of nodes at each level of a sparse grid is 1 + step · level.
 GROWTH_STEPS = {"linear": 1, "odd": 2}
+MAX_LEVEL = 100
 ANY_SIZE = "reweighted_grid, subsampled_grid and random_nodes come in any size."
 
 
@@ -54,12 +55,20 @@ def dense_grid(dim: int, size: int | Sequence[int]) -> Rule:
 
 def sparse_size(dim: int, level: int, growth: str = "linear") -> int:
     """The number of nodes of `sparse_grid`. It is an upper bound where dim ≤ level."""
+    if dim == 1:
+        return 1 + GROWTH_STEPS[growth] * level
     # Levels share only the node at 0, so count the ways to spend `level` on the other nodes.
     new = [1] + [(1 + GROWTH_STEPS[growth] * i) // 2 * 2 for i in range(1, level + 1)]
     ways = np.ones(1, dtype=object)
     for _ in range(dim):
         ways = np.convolve(ways, np.array(new, dtype=object))[: level + 1]
     return int(ways.sum())
+
+
+def largest_level(dim: int, num_nodes: int, growth: str) -> int:
+    """The highest level of a sparse grid that has at most `num_nodes` nodes."""
+    too_large = (n for n in range(MAX_LEVEL) if sparse_size(dim, n + 1, growth) > num_nodes)
+    return next(too_large, MAX_LEVEL)
 
 
 def sparse_grid(dim: int, level: int, growth: str = "linear") -> Rule:
@@ -72,6 +81,8 @@ def sparse_grid(dim: int, level: int, growth: str = "linear") -> Rule:
     if growth not in GROWTH_STEPS:
         raise ValueError(f"growth must be one of {list(GROWTH_STEPS)}, not {growth!r}.")
     remedy = f"Lower the level; {ANY_SIZE}"
+    if level > MAX_LEVEL:
+        raise RuleUnavailable(f"A sparse grid's level stops at {MAX_LEVEL}. {remedy}")
     check_size(sparse_size(dim, level, growth), dim, "This sparse grid", remedy)
     nodes, weights = [], []
     for deficit in range(min(level, dim - 1) + 1):

@@ -28,7 +28,7 @@ def reweighted_grid(
     """At most `num_nodes` nodes of `pool`, with positive weights that sum to 1.
 
     `differences` holds x − y for some thousands of pairs: see `pair_differences`. The default pool
-    is four times the target, drawn from the spectrum. Any grid will do, also a sparse one.
+    has at least four times as many nodes, drawn from the spectrum. Any rule can be the pool.
     """
     differences = as_matrix(differences, "differences")
     dim = differences.shape[1]
@@ -38,7 +38,7 @@ def reweighted_grid(
             f'as many features; {num_nodes:,} were asked for. The "sobol" rule comes in any size.'
         )
     if pool is None:
-        size = max(4 * num_nodes, 512)
+        size = max(4 * num_nodes, min(32 * num_nodes, 512))
         nodes = random_nodes(dim, size, spectrum, method="sobol", seed=seed).nodes
         nodes[0] = 0
     else:
