@@ -5,12 +5,13 @@ Kuu = ⟨z, z′⟩. Every family scales z to unit norm, so that GPflow's absolu
 """
 
 import abc
-from collections.abc import Callable
 
 import gpflow
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
+from ..checks import require
+from ..inputs import check_columns
 from ..kernels.base import require_float64
 
 
@@ -63,5 +64,10 @@ class Features(gpflow.inducing_variables.InducingVariables):
             )
         return signals[0]
 
-
-Builder = Callable[[Kernel, int], Features]
+    def slice(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        """The columns of X that `evaluate` takes, checked."""
+        X = kernel.slice(X, None)[0]
+        check_columns(X.shape[-1], self.input_dim or getattr(kernel, "input_dim", None))
+        is_finite = tf.reduce_all(tf.math.is_finite(X))
+        require(is_finite, "X has NaN or infinite values. Drop or fill those rows.")
+        return X

@@ -1,0 +1,19 @@
+"""Kernels that our features can serve. All of them work with ordinary inducing points too."""
+
+from .anova import SparseANOVA
+from .dot_product import CoshDotProduct, ExpDotProduct, PowerSeries
+from .neural import NNGP, NTK
+from .zonal import ZonalKernel, ZonalMatern, ZonalSpectrum, ZonalSquaredExponential
+
+__all__ = [
+    "NNGP",
+    "NTK",
+    "CoshDotProduct",
+    "ExpDotProduct",
+    "PowerSeries",
+    "SparseANOVA",
+    "ZonalKernel",
+    "ZonalMatern",
+    "ZonalSpectrum",
+    "ZonalSquaredExponential",
+]

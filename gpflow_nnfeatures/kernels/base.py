@@ -6,10 +6,13 @@ from typing import Any
 import gpflow
 import numpy as np
 import tensorflow as tf
-from gpflow.base import TensorType
+from gpflow.base import TensorData, TensorType
 from gpflow.kernels.base import ActiveDims
 
 from ..inputs import Array, as_matrix, check_columns
+
+# Our code never branches on a tensor in Python, and AutoGraph's rewriting would cost seconds.
+do_not_convert = tf.autograph.experimental.do_not_convert
 
 
 def require_float64() -> None:
@@ -68,6 +71,7 @@ class SlicingKernel(gpflow.kernels.Kernel):
         check_columns(tensor.shape[-1], self.input_dim)
         return tensor
 
+    @do_not_convert
     def __call__(
         self,
         X: TensorType,
@@ -98,3 +102,34 @@ def inner(A: tf.Tensor, B: tf.Tensor | None) -> tf.Tensor:
 def outer(a: tf.Tensor, b: tf.Tensor | None) -> tf.Tensor:
     """Products of one number per row, in the shape that GPflow expects of `K`."""
     return inner(a[..., None], None if b is None else b[..., None])
+
+
+class ScaledKernel(SlicingKernel):
+    """A kernel with GPflow's `variance` and `lengthscales`."""
+
+    def __init__(
+        self,
+        input_dim: int | None,
+        variance: TensorData,
+        lengthscales: TensorData | None,
+        active_dims: ActiveDims | None,
+        name: str | None,
+    ) -> None:
+        if lengthscales is not None and np.ndim(lengthscales) > 0:
+            check_columns(np.shape(lengthscales)[0], input_dim, "lengthscales")
+            input_dim = np.shape(lengthscales)[0]
+        super().__init__(input_dim, active_dims, name)
+        self.variance = positive_parameter(variance, "variance")
+        self.lengthscales = (
+            None if lengthscales is None else positive_parameter(lengthscales, "lengthscales")
+        )
+
+    def scale(self, X: tf.Tensor) -> tf.Tensor:
+        return X if self.lengthscales is None else X / self.lengthscales
+
+
+def positive_parameter(value: TensorData, name: str, trainable: bool = True) -> gpflow.Parameter:
+    array = np.asarray(value, float)
+    if not np.all((array > 0) & np.isfinite(array)):
+        raise ValueError(f"{name} must be positive and finite, not {value}.")
+    return gpflow.Parameter(array, transform=gpflow.utilities.positive(), trainable=trainable)

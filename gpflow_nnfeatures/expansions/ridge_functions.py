@@ -1,0 +1,163 @@
+"""Inner products of ridge functions, in the RKHS of a `RidgeExpansion`.
+
+    z(x)    = a(x)·[γτ(t) + Σ cₙeₙBₙ(t)],    t = w·e(x)
+    ⟨z, z′⟩ = γγ′τ(w·w′) + Σ cₙ(eₙe′ₙ + γe′ₙ + γ′eₙ)Bₙ(w·w′)
+
+With γ = 1 and e = 0, z is an inducing point; with γ = 0 and eₙ = sₙ/cₙ it is the neuron Σ sₙBₙ.
+Nothing is divided by cₙ, and both lines hold the same terms, so a lower bound on cₙ is valid.
+
+Functions come in pools: fields have leading axes [M, K], and a feature is the sum of a pool.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from ..polynomials.profiles import Profile
+from ..polynomials.series import fused, series
+from .ridge import Embedding, RidgeExpansion
+
+# The terms of a feature may cancel, and scaling it to unit norm would then magnify their rounding
+# errors. Counting this share of their own norms as noise keeps Kuu above those errors. A cusp in τ
+# turns rounding of 1e-16 in t into 1e-8.
+_NOISE_ON_SPHERE = 1e-7
+_NOISE = 1e-10
+TINY = 1e-100
+
+
+class Space(NamedTuple):
+    dim: int | None
+    profile: Profile | None
+    c: tf.Tensor
+
+
+class Ridges(NamedTuple):
+    """γ stands for gamma·exp(−shift). A field of None is zero."""
+
+    w: tf.Tensor
+    gamma: Any = None
+    shift: Any = None
+    e: Any = None
+
+
+def flatten(pools: Any) -> Any:
+    """[M, K, ...] to [M·K, ...] in each field."""
+    return tf.nest.map_structure(
+        lambda x: None if x is None else tf.reshape(x, [-1, *x.shape[2:]]), pools
+    )
+
+
+def pool_rows(matrix: tf.Tensor, pools: int, size: int) -> tf.Tensor:
+    """[M·K, N] to [M, N]."""
+    if size == 1:
+        return matrix
+    members = tf.reshape(matrix, [pools, size, tf.shape(matrix)[1]])
+    return tf.ensure_shape(tf.add_n(tf.unstack(members, axis=1)), [pools, matrix.shape[1]])
+
+
+def pool_both(matrix: tf.Tensor, rows: tf.TensorShape, columns: tf.TensorShape) -> tf.Tensor:
+    """[M·K, M′·K′] to [M, M′], given the shapes of the two sides' weights."""
+    return tf.transpose(pool_rows(tf.transpose(pool_rows(matrix, *rows[:2])), *columns[:2]))
+
+
+def _gamma(z: Ridges) -> Any:
+    if z.gamma is None:
+        return 0.0
+    return (z.gamma if z.shift is None else z.gamma * tf.exp(-z.shift))[..., None]
+
+
+def _tau_term(space: Space, t: tf.Tensor, z: Ridges, other: Ridges) -> Any:
+    if z.gamma is None or other.gamma is None or space.profile is None:
+        return 0.0
+    shifts = () if z.shift is None else (z.shift[..., None] + other.shift[..., None, :],)
+    return z.gamma[..., None] * other.gamma[..., None, :] * space.profile(t, *shifts)
+
+
+def _half_product(space: Space, z: Ridges, other: Ridges) -> tf.Tensor:
+    """H such that ⟨z, z′⟩ = H(z, z′) + H(z′, z), which takes one series where three would do."""
+    t = tf.matmul(z.w, other.w, transpose_b=True)
+    half = _tau_term(space, t, z, other) / 2
+    if z.e is None:
+        return half
+    return half + series(t, space.dim, space.c * z.e, other.e / 2 + _gamma(other))
+
+
+def _scales(space: Space, z: Ridges) -> tf.Tensor:
+    """One over the norm of each pool."""
+    pool_size = z.w.shape[1]
+    own = 0.0 if z.gamma is None else tf.square(z.gamma)
+    if z.e is not None:
+        terms = space.c * tf.square(z.e)
+        if space.dim is None:
+            squared_norm = tf.reduce_sum(tf.square(z.w), -1, keepdims=True)
+            terms *= tf.concat([squared_norm**n for n in range(z.e.shape[-1])], -1)
+        own += tf.reduce_sum(terms, -1)
+    own = tf.reduce_sum(own, 1)
+    if pool_size == 1 and (z.gamma is None or z.e is None):
+        return tf.math.rsqrt(own + TINY)
+    noise = _NOISE if space.dim is None else _NOISE_ON_SPHERE
+    return tf.math.rsqrt(2 * tf.reduce_sum(_half_product(space, z, z), [1, 2]) + noise * own + TINY)
+
+
+def _pooled_half(space: Space, z: Ridges, other: Ridges) -> tf.Tensor:
+    return pool_both(_half_product(space, flatten(z), flatten(other)), z.w.shape, other.w.shape)
+
+
+def _gram(space: Space, z: Ridges) -> tf.Tensor:
+    half = _pooled_half(space, z, z)
+    return half + tf.transpose(half)
+
+
+def _values(space: Space, z: Ridges, rows: Embedding) -> tf.Tensor:
+    flat, points = flatten(z), Ridges(*rows)
+    t = tf.matmul(flat.w, points.w, transpose_b=True)
+    values = _tau_term(space, t, flat, points)
+    if z.e is not None:
+        values += series(t, space.dim, space.c * flat.e) * _gamma(points)[:, 0]
+    return pool_rows(values, *z.w.shape[:2])
+
+
+@dataclass(frozen=True)
+class RidgeLayer:
+    """M pools of ridge functions, each divided by its norm."""
+
+    expansion: RidgeExpansion
+    space: Space
+    ridges: Ridges
+
+    def _size(self, columns: int | None) -> int | None:
+        return None if columns is None else self.ridges.w.shape[:2].num_elements() * columns
+
+    def scales(self) -> tf.Tensor:
+        """[M]: what each pool is multiplied by."""
+        return fused(_scales, self.space, self.ridges, size=self._size(self.ridges.w.shape[0]))
+
+    def unit_ridges(self) -> Ridges:
+        z, scales = self.ridges, self.scales()[:, None]
+        return z._replace(
+            gamma=None if z.gamma is None else z.gamma * scales,
+            e=None if z.e is None else z.e * scales[..., None],
+        )
+
+    def gram(self) -> tf.Tensor:
+        """[M, M]. The unit diagonal includes the noise that `_scales` counts."""
+        gram = fused(_gram, self.space, self.unit_ridges(), size=self._size(self._size(1)))
+        return tf.linalg.set_diag(gram, tf.ones(gram.shape[0], gram.dtype))
+
+    def evaluate(self, X: tf.Tensor) -> tf.Tensor:
+        """[M, N] for sliced rows."""
+        rows = self.expansion.embed(X)
+        return fused(_values, self.space, self.unit_ridges(), rows, size=self._size(X.shape[0]))
+
+    def cross(self, other: "RidgeLayer") -> tf.Tensor:
+        """[M, M′]: inner products with another layer of the same kernel."""
+        space = max(self.space, other.space, key=lambda space: space.c.shape[0])
+        z, z2 = (layer.padded_ridges(space.c.shape[0]) for layer in (self, other))
+        return _pooled_half(space, z, z2) + tf.transpose(_pooled_half(space, z2, z))
+
+    def padded_ridges(self, num_terms: int) -> Ridges:
+        """Unit-norm functions with `e` cut or filled with zeros to this length."""
+        z = self.unit_ridges()
+        e = z.w[..., :0] if z.e is None else z.e[..., :num_terms]
+        return z._replace(e=tf.pad(e, [[0, 0], [0, 0], [0, num_terms - e.shape[-1]]]))

@@ -1,0 +1,144 @@
+"""Several families of features, or inducing points, as one set of inducing variables."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.covariances import Kuf, Kuu
+from gpflow.inducing_variables import InducingPoints
+from gpflow.kernels import Kernel
+
+from ..inputs import as_matrix, check_count
+from .base import Features
+
+Part = Features | InducingPoints
+
+
+class ConcatenatedFeatures(Features):
+    """`parts` one after the other, with their exact cross-covariances.
+
+    Under a `Sum`, `summands[i]` is the index of the summand that part i covers, and parts of
+    different summands are independent. Summands may go uncovered. Without `summands`, parts are
+    matched in order to the summands other than White, or all cover the only such summand.
+    """
+
+    def __init__(
+        self, parts: Sequence[Part], summands: Sequence[int] | None = None, name: str | None = None
+    ) -> None:
+        super().__init__(name=name)
+        if not len(parts) or not all(isinstance(part, Part) for part in parts):
+            raise TypeError("parts must be a list of our features or of gpflow's InducingPoints.")
+        if summands is not None and len(summands) != len(parts):
+            raise ValueError(f"{len(parts)} parts need as many summands, not {len(summands)}.")
+        self.parts = list(parts)
+        self.summands = None if summands is None else np.array(summands, int)
+
+    @property
+    def num_inducing(self) -> int:
+        return sum(part.shape[0] for part in self.parts)
+
+    def covered(self, kernel: Kernel) -> Kernel:
+        return kernel
+
+    def part_kernels(self, kernel: Kernel) -> list[tuple[int, Kernel]]:
+        """For each part, the index of the summand that it covers, and that kernel."""
+        kernels = kernel.kernels if isinstance(kernel, gpflow.kernels.Sum) else [kernel]
+        signals = [i for i, k in enumerate(kernels) if not isinstance(k, gpflow.kernels.White)]
+        indices = signals * len(self.parts) if len(signals) == 1 else signals
+        if self.summands is not None:
+            indices = self.summands.tolist()
+        if len(indices) != len(self.parts) or not set(indices) <= set(signals):
+            raise ValueError(
+                f"Say which summand each of the {len(self.parts)} parts covers: pass `summands`, "
+                f"with indices from {signals}."
+            )
+        return [(i, kernels[i]) for i in indices]
+
+    def is_orthonormal(self, kernel: Kernel) -> bool:
+        covered = self.part_kernels(kernel)
+        return len({index for index, _ in covered}) == len(covered) and all(
+            isinstance(part, Features) and part.is_orthonormal(k)
+            for part, (_, k) in zip(self.parts, covered, strict=True)
+        )
+
+    def gram(self, kernel: Kernel) -> tf.Tensor:
+        covered = self.part_kernels(kernel)
+        blocks: list[list[tf.Tensor]] = []
+        for i, (part, (index, k)) in enumerate(zip(self.parts, covered, strict=True)):
+            row = [tf.transpose(blocks[j][i]) for j in range(i)] + [Kuu(part, k)]
+            for other, (other_index, _) in zip(self.parts[i + 1 :], covered[i + 1 :], strict=True):
+                independent = tf.zeros([part.shape[0], other.shape[0]], tf.float64)
+                row.append(_cross(part, other, k) if index == other_index else independent)
+            blocks.append(row)
+        scales = self._scales(covered)
+        return tf.concat([tf.concat(row, 1) for row in blocks], 0) * (scales[:, None] * scales)
+
+    def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        covered = self.part_kernels(kernel)
+        values = [Kuf(part, k, X) for part, (_, k) in zip(self.parts, covered, strict=True)]
+        return tf.concat(values, 0) * self._scales(covered)[:, None]
+
+    def slice(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        return X  # Each part slices for itself.
+
+    def _scales(self, covered: list[tuple[int, Kernel]]) -> tf.Tensor:
+        """Points get unit norm too, so that the jitter means the same for all parts."""
+        scales = [
+            tf.math.rsqrt(k(part.Z, full_cov=False) + 1e-100)
+            if isinstance(part, InducingPoints)
+            else tf.ones(part.num_inducing, tf.float64)
+            for part, (_, k) in zip(self.parts, covered, strict=True)
+        ]
+        return tf.concat(scales, 0)
+
+
+def _cross(part: Part, other: Part, kernel: Kernel) -> tf.Tensor:
+    # The reproducing property: ⟨z, k(Z, ·)⟩ = z(Z).
+    if isinstance(other, InducingPoints):
+        return Kuf(part, kernel, other.Z)
+    if isinstance(part, InducingPoints):
+        return tf.transpose(Kuf(other, kernel, part.Z))
+    if (block := part.cross(other, kernel)) is not None:
+        return block
+    if (block := other.cross(part, kernel)) is not None:
+        return tf.transpose(block)
+    raise TypeError(
+        f"No exact covariance is known between these {type(part).__name__} and "
+        f"{type(other).__name__} under {type(kernel).__name__}. Join either with InducingPoints, "
+        "or give each its own summand of a Sum kernel."
+    )
+
+
+def per_summand(
+    X: Any, kernel: Kernel, num_inducing: int, build: Callable[[Kernel, int], Features]
+) -> Features:
+    """Share `num_inducing` among the summands, calling `build(summand, count)` for each.
+
+    White needs no features. Constant and Linear are spanned exactly by a few fixed points. A kernel
+    that is no Sum gets all of them.
+    """
+    check_count(num_inducing, "num_inducing")
+    if not isinstance(kernel, gpflow.kernels.Sum):
+        return build(kernel, num_inducing)
+    columns = np.eye(as_matrix(X).shape[1])
+    parts: dict[int, Part] = {}
+    others = []
+    for index, k in enumerate(kernel.kernels):
+        if type(k) in (gpflow.kernels.Constant, gpflow.kernels.Linear):
+            Z = columns[k.active_dims] if isinstance(k, gpflow.kernels.Linear) else columns[:1]
+            parts[index] = InducingPoints(Z)
+            gpflow.set_trainable(parts[index], False)
+        elif not isinstance(k, gpflow.kernels.White):
+            others.append(index)
+    remaining = num_inducing - sum(part.shape[0] for part in parts.values())
+    if remaining < len(others):
+        needed = num_inducing - remaining + len(others)
+        raise ValueError(f"This sum of kernels needs num_inducing of at least {needed}.")
+    for position, index in enumerate(others):
+        parts[index] = build(kernel.kernels[index], remaining // (len(others) - position))
+        remaining -= parts[index].num_inducing
+    if len(parts) == len(others) == 1:
+        return parts[others[0]]
+    return ConcatenatedFeatures([parts[index] for index in sorted(parts)], sorted(parts))

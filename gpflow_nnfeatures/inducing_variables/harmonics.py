@@ -1,0 +1,115 @@
+"""Spherical harmonics, the eigenfunctions of every zonal kernel, as inducing variables."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gpflow.kernels import Kernel
+
+from ..expansions.ridge import RidgeExpansion, ridge_expansion
+from ..expansions.ridge_functions import TINY, RidgeLayer, flatten, pool_rows
+from ..inputs import Seed, check_count
+from ..polynomials.bases import num_harmonics
+from ..polynomials.harmonics import harmonics
+from ..polynomials.profiles import safe_sqrt
+from .base import Features
+from .concatenated import per_summand
+from .neurons import NeuronFeatures
+from .starts import checked_rows
+
+MAX_DEGREE = 1024
+
+
+class SphericalHarmonicFeatures(Features):
+    """The first `counts[n]` harmonics of each degree n, scaled by √cₙ so that Kuu = I."""
+
+    def __init__(self, input_dim: int, counts: Sequence[int], name: str | None = None) -> None:
+        super().__init__(check_count(input_dim, "input_dim"), name)
+        self.counts = np.array([check_count(count, "each count", 0) for count in counts], int)
+        check_count(self.num_inducing, "The sum of counts")
+
+    @classmethod
+    def from_data(cls, X: Any, kernel: Kernel, num_inducing: int, seed: Seed = None) -> Features:
+        """Exactly `num_inducing` harmonics, from the lowest degrees that the kernel has.
+
+        The choice is not random: `seed` only keeps the call like the other families'.
+        """
+
+        def build(kernel: Kernel, count: int) -> Features:
+            rows, expansion = checked_rows(X, kernel)
+            return cls(rows.shape[1], _lowest_degrees(expansion, _sphere_dim(expansion), count))
+
+        return per_summand(X, kernel, num_inducing, build)
+
+    @property
+    def num_inducing(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def degrees(self) -> Any:
+        """[M]: the degree of each feature."""
+        return np.repeat(np.arange(len(self.counts)), self.counts)
+
+    def is_orthonormal(self, kernel: Kernel) -> bool:
+        return True
+
+    def gram(self, kernel: Kernel) -> tf.Tensor:
+        self._expansion(kernel)
+        return tf.eye(self.num_inducing, dtype=tf.float64)
+
+    def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        expansion = self._expansion(kernel)
+        rows = expansion.embed(X)
+        return self._on_sphere(expansion, rows.e) * rows.amplitude
+
+    def cross(self, other: Features, kernel: Kernel) -> tf.Tensor | None:
+        layer = other.layer(kernel) if isinstance(other, NeuronFeatures) else None
+        if not isinstance(layer, RidgeLayer):
+            return None
+        # Within degree n, a ridge function is (γ + eₙ) times the kernel at its direction.
+        z = flatten(layer.padded_ridges(len(self.counts)))
+        weights = z.e if z.gamma is None else z.e + z.gamma[:, None]
+        values = tf.transpose(self._on_sphere(self._expansion(kernel), z.w))
+        products = values * tf.gather(weights, self.degrees, axis=1)
+        return tf.transpose(pool_rows(products, *layer.ridges.w.shape[:2]))
+
+    def _on_sphere(self, expansion: RidgeExpansion, e: tf.Tensor) -> tf.Tensor:
+        roots = safe_sqrt(expansion.coefficients(len(self.counts) - 1), TINY)
+        return harmonics(e, tuple(self.counts.tolist()), tf.gather(roots, self.degrees))
+
+    def _expansion(self, kernel: Kernel) -> RidgeExpansion:
+        expansion = ridge_expansion(kernel, self.input_dim)
+        dim = _sphere_dim(expansion)
+        for degree, count in enumerate(self.counts):
+            if count > num_harmonics(dim, degree):
+                raise ValueError(
+                    f"This kernel's sphere has {num_harmonics(dim, degree)} harmonics of degree "
+                    f"{degree}, not {count}. Make the features with `from_data` and this kernel."
+                )
+        return expansion
+
+
+def _sphere_dim(expansion: RidgeExpansion) -> int:
+    if expansion.sphere_dim is None:
+        raise TypeError(
+            "Spherical harmonics need a zonal kernel, such as ZonalMatern, NTK or the stock "
+            "ArcCosine. Use one of those, or NeuronFeatures with this kernel."
+        )
+    return expansion.sphere_dim
+
+
+def _lowest_degrees(expansion: RidgeExpansion, dim: int, wanted: int) -> list[int]:
+    degree = 8
+    while True:
+        counts: list[int] = []
+        for n, c in enumerate(expansion.coefficients(degree).numpy()):
+            counts.append(min(num_harmonics(dim, n), wanted - sum(counts)) if c > TINY else 0)
+            if sum(counts) == wanted:
+                return counts
+        if degree >= MAX_DEGREE or not any(counts[degree // 2 :]):
+            raise ValueError(
+                f"This kernel has rank {sum(counts)}, to float64 precision and up to degree "
+                f"{MAX_DEGREE}. Ask for at most that many harmonics, not {wanted}."
+            )
+        degree *= 2

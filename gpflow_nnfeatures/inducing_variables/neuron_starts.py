@@ -1,0 +1,135 @@
+"""Where neurons start.
+
+The ELBO charges for the prior variance that the features leave unexplained. If that is most of it,
+the quickest gain is to shrink the kernel to nothing, and training ends in pure noise. So learned
+neurons start as inducing points, and fixed ones where they explain the most.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gpflow.kernels import Kernel
+from scipy.cluster.vq import kmeans2
+
+from .. import activations
+from ..activations import Activation, ActivationLike, Learned, Polynomial
+from ..expansions.layers import takes_bias
+from ..expansions.ridge import RidgeExpansion
+from ..inputs import Array, check_count, subsample
+from .base import Features
+from .starts import checked_rows, explained_share
+
+LEARNED_POOL_SIZE = 4
+
+
+def start_neurons(
+    make: Callable[..., Features],
+    X: Any,
+    kernel: Kernel,
+    count: int,
+    activation: ActivationLike,
+    rng: np.random.Generator,
+    max_degree: int | None,
+    pool_size: int | None,
+) -> Features:
+    """`make` is the constructor of NeuronFeatures."""
+    X, expansion = checked_rows(X, kernel)
+    sigma = activations.get(activation)
+    if activation == "polynomial" and expansion.degrees is not None:
+        sigma = Polynomial(np.bincount(expansion.degrees).tolist())
+    if pool_size is None:
+        pool_size = LEARNED_POOL_SIZE if isinstance(sigma, Learned) else 1
+    check_count(pool_size, "pool_size")
+    rows = subsample(X, max(5000, 20 * count), rng)
+    centres = _centres(rows, expansion, count, pool_size, rng)
+    if isinstance(sigma, Learned):
+        return make(centres, None, sigma, max_degree, pool_size=pool_size)
+
+    rows = subsample(rows, 500, rng)
+    choices, weights = _fixed_candidates(expansion, sigma, centres, rng)
+    if expansion.sphere_dim is not None:
+        choices["degree"] = (6, 2, 3, 4, 8, 10) if max_degree is None else (max_degree,)
+
+    def build(degree: int | None = max_degree, **choice: Any) -> Features:
+        return make(**weights(**choice), activation=sigma, max_degree=degree, pool_size=pool_size)
+
+    best, share = _search(lambda choice: explained_share(build(**choice), kernel, rows), choices)
+    reachable = explained_share(make(centres[::pool_size]), kernel, rows)
+    if 1 - share > max(1.5 * (1 - reachable), 0.1):
+        warnings.warn(
+            f"{type(sigma).__name__} neurons explain only {share:.0%} of this kernel's prior "
+            f"variance, where learned ones explain {reachable:.0%}, so training may collapse to "
+            'pure noise. Use activation="learned", or join them with inducing points in '
+            "ConcatenatedFeatures.",
+            stacklevel=2,
+        )
+    return build(**best)
+
+
+def _centres(
+    X: Array, expansion: RidgeExpansion, count: int, pool_size: int, rng: np.random.Generator
+) -> Array:
+    """[count·pool_size, D] in the data's units. A k-means centre leads each pool."""
+    units = expansion.scale(tf.ones([1, X.shape[1]], tf.float64)).numpy()
+    rows = np.unique(X, axis=0) * units
+
+    def near_rows(size: int) -> Array:
+        spread = rows.std(0) if len(rows) > 1 else 1.0
+        noise = 0.1 * spread * rng.standard_normal((size, X.shape[1]))
+        return rows[rng.integers(len(rows), size=size)] + noise
+
+    if len(rows) <= count:
+        leaders = np.concatenate([rows, near_rows(count - len(rows))])
+    else:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "One of the clusters is empty")
+            leaders = kmeans2(rows, subsample(rows, count, rng), minit="matrix")[0]
+    others = near_rows(count * (pool_size - 1)).reshape(count, pool_size - 1, X.shape[1])
+    return np.concatenate([leaders[:, None], others], 1).reshape(-1, X.shape[1]) / units
+
+
+def _fixed_candidates(
+    expansion: RidgeExpansion, activation: Activation, centres: Array, rng: np.random.Generator
+) -> tuple[dict[str, tuple[Any, ...]], Callable[..., dict[str, Any]]]:
+    """The settings to try, and the function from a setting to the neurons' weights."""
+    toward_data = expansion.scale(tf.constant(centres)).numpy()
+    if expansion.is_lifted:
+        height = float(expansion.lift_height)
+        toward_data = np.column_stack([toward_data, np.full(len(centres), height)])
+    directions = {"data": toward_data, "random": rng.standard_normal(toward_data.shape)}
+    scatter = rng.uniform(-1, 1, len(centres))
+    on_sphere = expansion.sphere_dim is not None
+
+    def weights(direction: str, length: float, shift: float | None) -> dict[str, Any]:
+        w = directions[direction]
+        norms = np.linalg.norm(w, axis=1, keepdims=True) + 1e-12
+        limit = 0.95 * getattr(activation, "max_norm", np.inf)
+        w = w * (length / norms if on_sphere else np.minimum(length, limit / norms))
+        bias = None if shift is None else length * (shift + 0.25 * scatter)
+        if expansion.is_lifted:
+            return {"W": w[:, :-1], "b": w[:, -1] * height, "offset": bias}
+        return {"W": w, "b": bias if on_sphere or bias is None else np.pi * scatter}
+
+    shifts = (0.0, -0.5, 0.5) if on_sphere else (0.0,)
+    choices: dict[str, tuple[Any, ...]] = {
+        "direction": ("data", "random"),
+        "length": (1.0, 0.5, 2.0, 4.0, 8.0) if on_sphere else (1.0, 0.1, 0.25, 0.5),
+        "shift": shifts if takes_bias(expansion, activation) else (None,),
+    }
+    return choices, weights
+
+
+def _search(
+    score: Callable[[dict[str, Any]], float], choices: dict[str, tuple[Any, ...]]
+) -> tuple[dict[str, Any], float]:
+    """Maximise `score` one setting at a time, from the first value of each."""
+    best = {name: values[0] for name, values in choices.items()}
+    best_score = score(best)
+    for name, values in choices.items():
+        for value in values[1:]:
+            if (new_score := score({**best, name: value})) > best_score + 1e-9:
+                best, best_score = {**best, name: value}, new_score
+    return best, best_score

@@ -1,0 +1,122 @@
+"""Kernels of infinitely wide networks whose inputs lie on the sphere.
+
+Each layer maps the covariance k of its pre-activations, whose variance is q, to
+weight_variance·E[σσ′] + bias_variance. The result is scaled to τ(1) = 1.
+
+Lifted, these equal the infinite network's kernel on R^d only for ReLU with `bias_variance=0`; the
+lift's own coordinate is then the first layer's bias.
+"""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+
+from ..inputs import check_count
+from ..polynomials.profiles import sine_and_angle, taylor_coefficients
+from .base import positive_parameter
+from .zonal import ZonalKernel
+
+Moments = tuple[Any, Any]
+
+
+def _relu_moments(k: tf.Tensor, q: tf.Tensor) -> tuple[Moments, Moments]:
+    """E[σ(u)σ(u′)] and E[σ′(u)σ′(u′)], for covariance k and then for u = u′."""
+    t = k / q
+    sine, angle = sine_and_angle(t)
+    both_active = (np.pi - angle) / (2 * np.pi)
+    return (q * (sine / (2 * np.pi) + t * both_active), both_active), (q / 2, 0.5)
+
+
+def _erf_moments(k: tf.Tensor, q: tf.Tensor) -> tuple[Moments, Moments]:
+    def moments(k: tf.Tensor) -> Moments:
+        u = k / (q + 0.5)
+        root = tf.sqrt((1 - u) * (1 + u))
+        arcsine = (
+            -1j * tf.math.log1p(1j * u - u * u / (1 + root)) if u.dtype.is_complex else tf.asin(u)
+        )
+        return 2 / np.pi * arcsine, 2 / np.pi / ((q + 0.5) * root)
+
+    return moments(k), moments(q)
+
+
+_MOMENTS = {"relu": _relu_moments, "erf": _erf_moments}
+
+
+@dataclass(frozen=True)
+class _NetworkProfile:
+    activation: str
+    depth: int
+    is_tangent: bool
+
+    def __call__(self, t: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+        k = tangent = weight * t + bias
+        q = tangent_diag = weight + bias
+        for _ in range(self.depth):
+            (value, slope), (value_diag, slope_diag) = _MOMENTS[self.activation](k, q)
+            k, q = weight * value + bias, weight * value_diag + bias
+            tangent = k + weight * slope * tangent
+            tangent_diag = q + weight * slope_diag * tangent_diag
+        return tangent / tangent_diag if self.is_tangent else k / q
+
+
+class NeuralKernel(ZonalKernel):
+    """`depth` counts hidden layers. A `bias_variance` of 0 stays 0; a positive one is trained."""
+
+    is_tangent: ClassVar[bool]
+
+    def __init__(
+        self,
+        input_dim: int,
+        activation: str = "relu",
+        depth: int = 1,
+        *,
+        weight_variance: float = 1.0,
+        bias_variance: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        if activation not in _MOMENTS:
+            raise ValueError(f"The kernel's activation is 'relu' or 'erf', not {activation!r}.")
+        super().__init__(input_dim, **kwargs)
+        self.activation = activation
+        self.depth = check_count(depth, "depth")
+        self.tau = _NetworkProfile(activation, self.depth, self.is_tangent)
+        # Without biases ReLU is homogeneous, and the weights' scale cancels.
+        shapes_tau = activation != "relu" or bias_variance != 0
+        self.weight_variance = positive_parameter(weight_variance, "weight_variance", shapes_tau)
+        self.bias_variance = (
+            gpflow.Parameter(0.0, trainable=False)
+            if bias_variance == 0
+            else positive_parameter(bias_variance, "bias_variance")
+        )
+
+    def shape_parameters(self) -> tuple[Any, ...]:
+        return self.weight_variance, self.bias_variance
+
+    def taylor_coefficients(self) -> tf.Tensor:
+        if self.activation == "relu":
+            return super().taylor_coefficients()
+        # erf's series converges beyond t = 1, until some layer's arcsine reaches its branch point.
+        # Sampling out there keeps the relative accuracy of tiny coefficients.
+        weight, bias = self.profile().parameters
+        variances = [weight + bias]
+        for _ in range(self.depth - 1):
+            variances.append(weight * _erf_moments(variances[-1], variances[-1])[1][0] + bias)
+        limit = variances.pop() + 0.5
+        for q in reversed(variances):
+            limit = (q + 0.5) * tf.sin(np.pi / 2 * tf.minimum((limit - bias) / weight, 1.0))
+        return taylor_coefficients(self.profile(), (limit - bias) / weight)
+
+
+class NNGP(NeuralKernel):
+    """The covariance of a random network's output."""
+
+    is_tangent = False
+
+
+class NTK(NeuralKernel):
+    """The neural tangent kernel, which governs a wide network under gradient descent."""
+
+    is_tangent = True

@@ -1,0 +1,81 @@
+"""A kernel's profile τ(t), and lower bounds on its Gegenbauer coefficients cₙ.
+
+A lower bound keeps the ELBO valid and an upper bound does not. Two are taken, and the larger wins:
+
+- Projection by quadrature, less its rounding error. It is sharp in low dimensions.
+- τ's first Taylor coefficients, which are non-negative, times the non-negative matrix from tʲ to
+  Pₙ. It is sharp in high dimensions, and for analytic τ.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ..checks import require
+from .bases import from_monomials, projection
+
+NUM_TAYLOR_TERMS = 512
+_NUM_SAMPLES = 8 * NUM_TAYLOR_TERMS
+_ROUNDING = 2e-15
+# On this circle the terms that alias into the first 512 have shrunk below rounding.
+_SHRINK = 1e-16 ** (1 / _NUM_SAMPLES)
+
+
+class Profile(NamedTuple):
+    """τ as a pure function and its parameters, which lets one compilation serve every kernel."""
+
+    function: Callable[..., tf.Tensor]
+    parameters: tuple[tf.Tensor, ...] = ()
+
+    def __call__(self, t: tf.Tensor, *extra: tf.Tensor) -> tf.Tensor:
+        parameters = map(_as_complex, self.parameters) if t.dtype.is_complex else self.parameters
+        return self.function(t, *extra, *parameters)
+
+
+def _as_complex(x: tf.Tensor) -> tf.Tensor:
+    return tf.complex(x, tf.zeros_like(x))  # The gradient of tf.cast logs a warning.
+
+
+def safe_sqrt(x: tf.Tensor, zero_below: float = 2 * _ROUNDING) -> tf.Tensor:
+    """√x, taken as 0 with slope 0 where x is within rounding of 0 or below it."""
+    if x.dtype.is_complex:
+        return tf.sqrt(x)
+    is_zero = x <= zero_below
+    return tf.where(is_zero, tf.zeros_like(x), tf.sqrt(tf.where(is_zero, tf.ones_like(x), x)))
+
+
+def sine_and_angle(t: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """sin θ and θ for t = cos θ, with finite gradients at t = ±1 and beyond."""
+    sine = safe_sqrt((1 - t) * (1 + t))
+    if t.dtype.is_complex:
+        return sine, -1j * tf.math.log(t + 1j * sine)
+    return sine, tf.atan2(sine, t)
+
+
+def taylor_coefficients(profile: Profile, radius: Any = 1.0) -> tf.Tensor:
+    """Lower bounds on τ's Taylor coefficients, by Cauchy's formula. τ converges within `radius`."""
+    radius = _SHRINK * tf.stop_gradient(tf.convert_to_tensor(radius, tf.float64))
+    circle = np.exp(-2j * np.pi * np.arange(_NUM_SAMPLES // 2 + 1) / _NUM_SAMPLES)
+    values = profile(_as_complex(radius) * circle)
+    scaled = tf.signal.irfft(values, [_NUM_SAMPLES])[:NUM_TAYLOR_TERMS]
+    largest = tf.stop_gradient(tf.abs(values[0]))
+    require(
+        ~tf.reduce_any(scaled < -1e-9 * largest),
+        "This τ has a negative Taylor coefficient, so it is not a kernel on every sphere. "
+        "Choose a τ with a non-negative power series, or use ZonalSpectrum.",
+    )
+    powers = np.arange(NUM_TAYLOR_TERMS, dtype=float)
+    return tf.nn.relu(scaled - _ROUNDING * largest) * tf.exp(-powers * tf.math.log(radius))
+
+
+def gegenbauer_coefficients(
+    profile: Profile, taylor: tf.Tensor, dim: int, degree: int
+) -> tf.Tensor:
+    """Lower bounds on c₀..c_degree, for |τ| ≤ τ(1) of order one."""
+    nodes, weights, error = projection(dim, degree)
+    values = profile(tf.constant(np.append(nodes, 1.0)))
+    projected = tf.linalg.matvec(weights, values[:-1]) - error * tf.stop_gradient(values[-1])
+    summed = tf.linalg.matvec(from_monomials(dim, degree, taylor.shape[0]), taylor)
+    return tf.maximum(summed, projected)
