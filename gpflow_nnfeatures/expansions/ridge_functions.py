@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ..polynomials.fusion import fused
 from ..polynomials.profiles import Profile
-from ..polynomials.series import fused, series
+from ..polynomials.series import series
 from .ridge import Embedding, RidgeExpansion
 
 # The terms of a feature may cancel, and scaling it to unit norm would then magnify their rounding
@@ -83,7 +84,7 @@ def _half_product(space: Space, z: Ridges, other: Ridges) -> tf.Tensor:
     return half + series(t, space.dim, space.c * z.e, other.e / 2 + _gamma(other))
 
 
-def _scales(space: Space, z: Ridges) -> tf.Tensor:
+def _scales(z: Ridges, space: Space) -> tf.Tensor:
     """One over the norm of each pool."""
     pool_size = z.w.shape[1]
     own = 0.0 if z.gamma is None else tf.square(z.gamma)
@@ -100,17 +101,19 @@ def _scales(space: Space, z: Ridges) -> tf.Tensor:
     return tf.math.rsqrt(2 * tf.reduce_sum(_half_product(space, z, z), [1, 2]) + noise * own + TINY)
 
 
+def _half_rows(z: Ridges, shared: tuple[Space, Ridges]) -> tf.Tensor:
+    return pool_rows(_half_product(shared[0], flatten(z), shared[1]), *z.w.shape[:2])
+
+
 def _pooled_half(space: Space, z: Ridges, other: Ridges) -> tf.Tensor:
-    return pool_both(_half_product(space, flatten(z), flatten(other)), z.w.shape, other.w.shape)
+    """H(z, z′) as [M′, M]."""
+    row_size = z.w.shape[1] * other.w.shape[:2].num_elements()
+    half = fused(_half_rows, z, (space, flatten(other)), row_size)
+    return pool_rows(tf.transpose(half), *other.w.shape[:2])
 
 
-def _gram(space: Space, z: Ridges) -> tf.Tensor:
-    half = _pooled_half(space, z, z)
-    return half + tf.transpose(half)
-
-
-def _values(space: Space, z: Ridges, rows: Embedding) -> tf.Tensor:
-    flat, points = flatten(z), Ridges(*rows)
+def _values(z: Ridges, shared: tuple[Space, Embedding]) -> tf.Tensor:
+    space, flat, points = shared[0], flatten(z), Ridges(*shared[1])
     t = tf.matmul(flat.w, points.w, transpose_b=True)
     values = _tau_term(space, t, flat, points)
     if z.e is not None:
@@ -126,12 +129,9 @@ class RidgeLayer:
     space: Space
     ridges: Ridges
 
-    def _size(self, columns: int | None) -> int | None:
-        return None if columns is None else self.ridges.w.shape[:2].num_elements() * columns
-
     def scales(self) -> tf.Tensor:
         """[M]: what each pool is multiplied by."""
-        return fused(_scales, self.space, self.ridges, size=self._size(self.ridges.w.shape[0]))
+        return _scales(self.ridges, self.space)
 
     def unit_ridges(self) -> Ridges:
         z, scales = self.ridges, self.scales()[:, None]
@@ -142,19 +142,21 @@ class RidgeLayer:
 
     def gram(self) -> tf.Tensor:
         """[M, M]. The unit diagonal includes the noise that `_scales` counts."""
-        gram = fused(_gram, self.space, self.unit_ridges(), size=self._size(self._size(1)))
+        z = self.unit_ridges()
+        half = _pooled_half(self.space, z, z)
+        gram = half + tf.transpose(half)
         return tf.linalg.set_diag(gram, tf.ones(gram.shape[0], gram.dtype))
 
     def evaluate(self, X: tf.Tensor) -> tf.Tensor:
         """[M, N] for sliced rows."""
-        rows = self.expansion.embed(X)
-        return fused(_values, self.space, self.unit_ridges(), rows, size=self._size(X.shape[0]))
+        row_size = None if X.shape[0] is None else X.shape[0] * self.ridges.w.shape[1]
+        return fused(_values, self.unit_ridges(), (self.space, self.expansion.embed(X)), row_size)
 
     def cross(self, other: "RidgeLayer") -> tf.Tensor:
         """[M, M′]: inner products with another layer of the same kernel."""
         space = max(self.space, other.space, key=lambda space: space.c.shape[0])
         z, z2 = (layer.padded_ridges(space.c.shape[0]) for layer in (self, other))
-        return _pooled_half(space, z, z2) + tf.transpose(_pooled_half(space, z2, z))
+        return tf.transpose(_pooled_half(space, z, z2)) + _pooled_half(space, z2, z)
 
     def padded_ridges(self, num_terms: int) -> Ridges:
         """Unit-norm functions with `e` cut or filled with zeros to this length."""
