@@ -1,0 +1,144 @@
+"""The predictive mean of a sparse GP, as the one-hidden-layer network that it is.
+
+With q(u) = N(Kuu·a, S) the mean is Σ aₘzₘ(x): the features are the hidden units, and a holds the
+output weights. Its squared norm in the kernel's RKHS is aᵀKuu·a.
+"""
+
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.base import TensorType
+from gpflow.covariances import Kuf, Kuu
+from gpflow.kernels import Kernel
+
+from ..expansions.layers import ClosedFormLayer
+from ..expansions.ridge import Embedding, ridge_expansion
+from ..expansions.ridge_functions import RidgeLayer, flatten
+from ..inducing_variables.neurons import NeuronFeatures
+from ..inputs import Array, as_data, as_matrix
+from ..kernels.base import as_tensor
+from ..polynomials.series import series
+from .dense import affine, fixed
+
+
+class FeatureNetwork(gpflow.functions.MeanFunction):
+    """hidden(X)·output_weights + mean_function(X). With inducing points it is an RBF network."""
+
+    def __init__(self, features: Any, kernel: Kernel, mean_function: Any, weights: Array) -> None:
+        super().__init__()
+        self.features, self.kernel, self.mean_function = features, kernel, mean_function
+        self.output_weights = fixed(weights)
+        self.squared_norm = fixed(np.sum(weights * (Kuu(features, kernel).numpy() @ weights), 0))
+
+    def hidden(self, X: tf.Tensor) -> tf.Tensor:
+        """The units' values: [N, D] to [N, units]."""
+        return tf.transpose(Kuf(self.features, self.kernel, X))
+
+    def __call__(self, X: TensorType) -> tf.Tensor:
+        X = as_tensor(X)
+        output = self.hidden(tf.reshape(X, [-1, X.shape[-1]])) @ self.output_weights
+        shape = tf.concat([tf.shape(X)[:-1], self.output_weights.shape[1:]], 0)
+        return tf.reshape(output, shape) + self.mean_function(X)
+
+
+class RidgeActivation(gpflow.Module):
+    """γτ(t) + Σ sₙBₙ(t), with its own γ and s for each unit: [N, units] to [N, units]."""
+
+    def __init__(self, layer: RidgeLayer) -> None:
+        super().__init__()
+        z = flatten(layer.unit_ridges())
+        self.sphere_dim, self.tau = layer.space.dim, layer.space.profile
+        self.gamma, self.shift = (None if x is None else fixed(x) for x in (z.gamma, z.shift))
+        self.coefficients = None if z.e is None else fixed(layer.space.c * z.e)
+
+    def __call__(self, t: tf.Tensor, decay: Any = 0.0) -> tf.Tensor:
+        """The activation times exp(−decay), which an exponential τ needs so as not to overflow."""
+        values = tf.zeros_like(t)
+        if self.gamma is not None and self.tau is not None:
+            values += self.gamma * self.tau(
+                t, *([] if self.shift is None else [self.shift + decay])
+            )
+        if self.coefficients is not None:
+            terms = series(
+                tf.transpose(t), self.sphere_dim, tf.convert_to_tensor(self.coefficients)
+            )
+            values += tf.transpose(terms) * tf.exp(-as_tensor(decay))
+        return values
+
+
+class NeuronNetwork(FeatureNetwork):
+    """Units a(x)·activation(e(x)·hidden_weights + hidden_biases), one for each neuron of a pool."""
+
+    def __init__(self, features: Any, kernel: Kernel, mean_function: Any, weights: Array) -> None:
+        super().__init__(features, features.covered(kernel), mean_function, weights)
+        layer = features.layer(self.kernel)
+        self.activation: Any
+        if isinstance(layer, ClosedFormLayer):
+            z, self.activation = flatten(layer.neurons), layer.activation
+            shift = layer.neurons.shift.numpy()
+            with np.errstate(divide="ignore"):
+                log_scales = np.log(layer.scales())[:, None] + shift[:, :1] - shift
+            w, b, gains = z.w, z.b, z.mixing.numpy() * np.exp(log_scales).ravel()
+        else:
+            w, self.activation = flatten(layer.ridges).w, RidgeActivation(layer)
+            b, gains = np.zeros(len(w)), np.ones(len(w))
+        self.hidden_weights, self.hidden_biases = fixed(np.transpose(w)), fixed(b)
+        self.output_weights = fixed(gains[:, None] * np.repeat(weights, features.pool_size, 0))
+
+    def embed(self, X: TensorType) -> Embedding:
+        """The input scaling: e(x), and a(x) as amplitude·exp(−shift)."""
+        X = self.features.slice(self.kernel, as_tensor(X))
+        return ridge_expansion(self.kernel, self.features.input_dim).embed(X)
+
+    def hidden(self, X: tf.Tensor) -> tf.Tensor:
+        e, amplitude, shift = self.embed(X)
+        t = affine(e, self.hidden_weights, self.hidden_biases)
+        decay = as_tensor(0.0) if shift is None else shift[:, None]
+        if isinstance(self.activation, RidgeActivation):
+            return amplitude[:, None] * self.activation(t, decay)
+        return amplitude[:, None] * tf.exp(-decay) * self.activation(t)
+
+
+def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
+    """The mean of `model.predict_f` as a network, which needs no solve and no training data.
+
+    It is a copy, and does not follow later training. NeuronFeatures give a NeuronNetwork.
+    """
+    is_sgpr = type(model) is gpflow.models.SGPR
+    if not is_sgpr and not isinstance(model, gpflow.models.SVGP):
+        raise TypeError(f"to_network takes an SVGP or an SGPR, not a {type(model).__name__}.")
+    if isinstance(model.kernel, gpflow.kernels.MultioutputKernel):
+        raise TypeError(
+            f"A {type(model.kernel).__name__} model is several networks. Give the outputs one "
+            "kernel, with `num_latent_gps`, to have them share a hidden layer."
+        )
+    weights, *cache = model.posterior().cache
+    if is_sgpr:
+        L, (LB, c) = weights, cache
+        weights = tf.linalg.triangular_solve(LB, c, adjoint=True)
+        weights = tf.linalg.triangular_solve(L, weights, adjoint=True)
+    parts = gpflow.utilities.deepcopy([model.inducing_variable, model.kernel, model.mean_function])
+    gpflow.set_trainable(parts, False)
+    kind = NeuronNetwork if isinstance(parts[0], NeuronFeatures) else FeatureNetwork
+    return kind(parts[0], parts[1], parts[2], weights.numpy())
+
+
+def kernel_ridge(features: Any, kernel: Kernel, data: Any, penalty: float) -> FeatureNetwork:
+    """The network on these units that minimises Σ(y − f(x))² + penalty·‖f‖², in the kernel's RKHS.
+
+    NeuronFeatures give a feed-forward network. InducingPoints, or an array of centres, give an RBF
+    network. Either is the mean of an SGPR whose noise variance is the penalty.
+    """
+    if not 0 < penalty < np.inf:
+        raise ValueError(f"penalty must be positive and finite, not {penalty}.")
+    likelihood = gpflow.likelihoods.Gaussian(float(penalty), variance_lower_bound=0.0)
+    model = gpflow.models.SGPR(as_data(data), kernel, as_features(features), likelihood=likelihood)
+    return to_network(model)
+
+
+def as_features(features: Any) -> gpflow.inducing_variables.InducingVariables:
+    if isinstance(features, gpflow.inducing_variables.InducingVariables):
+        return features
+    return gpflow.inducing_variables.InducingPoints(as_matrix(features, "The centres"))

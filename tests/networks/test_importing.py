@@ -1,0 +1,180 @@
+import pickle
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tf_keras
+from scipy.special import expit, softmax
+from sklearn import preprocessing
+from sklearn.decomposition import PCA
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+
+from gpflow_nnfeatures.networks.importing import import_network
+from tests.networks.examples import TRAIN, classifier, fit, forward, random_arrays, regressor
+
+X, Y = TRAIN[0][:80], TRAIN[1][:80]
+FAR = 5 * TRAIN[0][80:120]
+both_keras = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras", "tf_keras"])
+
+
+def copy_of(source, inputs=X, **options):
+    return import_network(source, inputs, **options).network
+
+
+@pytest.mark.parametrize("activation", ["identity", "logistic", "tanh", "relu"])
+def test_a_deep_regressor_with_two_outputs_is_copied_and_left_alone(activation):
+    mlp = fit(regressor((6, 5), activation=activation, max_iter=5), X, np.c_[Y, Y**2])
+    before = pickle.dumps(mlp)
+    np.testing.assert_allclose(copy_of(mlp)(FAR), mlp.predict(FAR), atol=1e-12)
+    assert pickle.dumps(mlp) == before
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [preprocessing.StandardScaler()],
+        [preprocessing.MinMaxScaler()],
+        [preprocessing.RobustScaler(), "passthrough", PCA(2)],
+    ],
+)
+def test_scalers_are_folded_without_losing_digits(steps):
+    def in_raw_units(X):
+        return np.c_[X * [1e-4, 1, 1e3] + [0, 50, 1e9], np.full(len(X), 7.0)]
+
+    pipeline = fit(make_pipeline(*steps, regressor(max_iter=5)), in_raw_units(X), Y)
+    ours = copy_of(pipeline, in_raw_units(X))(in_raw_units(FAR))
+    np.testing.assert_allclose(ours[:, 0], pipeline.predict(in_raw_units(FAR)), rtol=0, atol=1e-9)
+
+
+def test_classifiers_give_logits():
+    three = fit(classifier(), X, np.digitize(Y, [-0.5, 0.5]))
+    np.testing.assert_allclose(softmax(copy_of(three)(X), 1), three.predict_proba(X), atol=1e-12)
+    two = fit(classifier(), X, Y > 0)
+    np.testing.assert_allclose(expit(copy_of(two)(X)), two.predict_proba(X)[:, 1:], atol=1e-12)
+
+
+def test_arrays_may_be_flat_paired_or_lists():
+    arrays = random_arrays([3, 2, 2, 2])
+    pairs = list(zip(arrays[::2], arrays[1::2], strict=True))
+    for source in (arrays, pairs, [a.tolist() for a in arrays]):
+        ours = copy_of(source, activation="tanh")(FAR)
+        np.testing.assert_allclose(ours, forward(arrays, FAR), atol=1e-13)
+    ours = copy_of(arrays, activation="leaky_relu", negative_slope=0.1)(FAR)
+    np.testing.assert_allclose(ours, forward(arrays, FAR, lambda z: np.maximum(z, 0.1 * z)))
+
+
+def randomised(model):
+    rng = np.random.default_rng(0)
+    model.set_weights(
+        [
+            rng.uniform(0.2, 0.9, w.shape) * rng.choice([-1, 1], w.shape) ** (w.ndim - 1)
+            if w.ndim
+            else w
+            for w in model.get_weights()
+        ]
+    )
+    return model
+
+
+@both_keras
+def test_keras_activations_match_in_float64(k):
+    names = "relu tanh sigmoid softplus softsign elu selu gelu swish mish exponential linear"
+    layers = [k.layers.Dense(3, name, dtype="float64") for name in names.split()]
+    for layer in layers:
+        model = randomised(k.Sequential([k.Input((3,), dtype="float64"), layer]))
+        ours = copy_of(model, task="regression")(X)
+        # Keras rounds the constants of GELU and SELU to float32.
+        np.testing.assert_allclose(ours, model(X), rtol=1e-6, atol=1e-7)
+
+
+@both_keras
+def test_a_keras_stack_with_every_kind_of_layer(k):
+    L = k.layers
+    model = k.Sequential(
+        [
+            k.Input((3,)),
+            L.Normalization(mean=[1.0, 2.0, 3.0], variance=[4.0, 0.5, 2.0]),
+            L.Dense(6, use_bias=False),
+            L.BatchNormalization(),
+            L.LeakyReLU(0.25),
+            L.Dropout(0.5),
+            k.Sequential([L.Dense(5), L.ReLU(), L.BatchNormalization(center=False)]),
+            L.Dense(4),
+            L.Activation("tanh"),
+            L.ELU(),
+            L.Dense(3),
+            L.Rescaling(2.0, 1.0),
+            L.Softmax(),
+        ]
+    )
+    network, link, _ = import_network(randomised(model), X)
+    assert link == "softmax"
+    np.testing.assert_allclose(softmax(network(FAR), 1), model(FAR), atol=1e-5)
+
+
+@both_keras
+def test_a_loss_on_logits_marks_a_classifier(k):
+    model = k.Sequential([k.Input((3,)), k.layers.Dense(4, "relu"), k.layers.Dense(1)])
+    assert import_network(model, X).link is None
+    model.compile(loss=k.losses.BinaryCrossentropy(from_logits=True))
+    assert import_network(model, X).link == "sigmoid"
+
+
+@both_keras
+def test_keras_refusals_name_the_cause(k):
+    def stack(*layers):
+        return k.Sequential([k.Input((3,)), *layers, k.layers.Dense(1)])
+
+    def cube(x):
+        return x**3
+
+    inputs, shared = k.Input((3,)), k.layers.Dense(3, "tanh")
+    for model, message in [
+        (stack(k.layers.LayerNormalization()), "LayerNormalization"),
+        (stack(k.layers.ReLU(max_value=2.0)), "ReLU"),
+        (stack(k.layers.Dense(2, "hard_sigmoid")), "hard_sigmoid"),
+        (stack(k.layers.Dense(2, cube)), "cube"),
+        (k.Sequential([k.layers.Dense(1)]), "no weights"),
+        (k.Sequential([k.Input((5,)), k.layers.Dense(1)]), "3 columns"),
+        (k.Model(inputs, k.layers.Add()([inputs, shared(inputs)])), "Add"),
+        (k.Model(inputs, shared(shared(inputs))), "does not reproduce"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            import_network(model, X)
+
+
+def test_sklearn_refusals_name_the_cause():
+    mlp = fit(regressor(max_iter=2), X, Y)
+    with pytest.raises(ValueError, match="not fitted"):
+        import_network(make_pipeline(preprocessing.StandardScaler(), regressor()), X)
+    with pytest.raises(TypeError, match="Ridge"):
+        import_network(Ridge().fit(X, Y), X)
+    with pytest.raises(ValueError, match="2 columns where 3"):
+        import_network(mlp, X[:, :2])
+    for step in (preprocessing.PolynomialFeatures(), preprocessing.MinMaxScaler(clip=True)):
+        with pytest.raises(ValueError, match=type(step).__name__):
+            import_network(fit(make_pipeline(step, regressor(max_iter=2)), X, Y), X)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    with pytest.raises(ValueError, match="same order"):
+        import_network(fit(regressor(max_iter=2), frame, Y), frame[list("bac")])
+    mlp.predict = lambda X: X[:, 0]
+    with pytest.raises(ValueError, match="does not reproduce"):
+        import_network(mlp, X)
+
+
+def test_array_refusals_name_the_cause():
+    W1, b1, W2, b2 = random_arrays([3, 4, 1])
+    for source, activation, message in [
+        ([W1, b1, W2, b2], None, "activation"),
+        ([W1, b1, W2, b2], "sine", "'sine'"),
+        ([W1, b1, W2], "relu", "in turn"),
+        ([W1.T, b1, W2.T, b2], "relu", "transpose"),
+        ([W1, b1, W2[:3], b2], "relu", "Layer 1 takes 3 columns and gets 4"),
+        ([W1, b1 * np.nan, W2, b2], "relu", "NaN"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            import_network(source, X, activation)
+    with pytest.raises(TypeError, match="state_dict"):
+        import_network({"0.weight": W1.T}, X)
