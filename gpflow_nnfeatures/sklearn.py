@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .inputs import Array, check_count
@@ -86,6 +86,12 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **ACCEPTED)
         Z = np.zeros((X.shape[0], self._n_features_out), X.dtype)
+        # Blocks that stay in the cache, yet amortise reading the nodes.
+        for rows in gen_batches(len(Z), max(512, 2**17 // Z.shape[1])):
+            self._fill(X[rows], Z[rows])
+        return Z
+
+    def _fill(self, X: Any, Z: Array) -> None:
         tables = [X] if self._groups is None else [_columns(X, group) for group in self._groups]
         start = 0
         for table, rule, scale in zip(tables, self.rules_, self._scales, strict=True):
@@ -93,7 +99,6 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             stop = start + int(np.prod(shape[1:]))
             rule.features(table, scale, out=Z[:, start:stop].reshape(shape))
             start = stop
-        return Z
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -34,6 +34,11 @@ NUM_TEST_PAIRS = 2000
 MAX_COLUMNS = 2048
 
 
+def check_rule(rule: str) -> None:
+    if not isinstance(rule, str) or rule not in ("auto", *RULES):
+        raise ValueError(f'rule must be "auto" or one of {RULES}, not {rule!r}.')
+
+
 def pair_differences(X: Array, num_pairs: int = 5000, seed: Seed = None) -> Array:
     """x − y for random pairs of rows. In a stack [N, S, D], both come from one of the S tables."""
     rng = np.random.default_rng(seed)
@@ -68,8 +73,7 @@ def fit_rule(
         several. Without a margin, constant columns get no frequencies.
     :param signed: let a sparse grid keep its negative weights. Otherwise it is reweighted.
     """
-    if not isinstance(rule, str) or rule not in ("auto", *RULES):
-        raise ValueError(f'rule must be "auto" or one of {RULES}, not {rule!r}.')
+    check_rule(rule)
     num_features = check_count(num_features, "num_features")
     rng = np.random.default_rng(seed)
     stack = _as_stack(X)

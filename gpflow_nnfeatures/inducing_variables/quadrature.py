@@ -1,0 +1,149 @@
+"""Quadrature features as inducing variables that give a true bound.
+
+A QuadratureKernel has them as its own basis. Other kernels get the waves of `quadrature_waves`,
+with a block of Kuu for each subset of a SparseANOVA, whose terms are independent processes.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.kernels import Kernel
+
+from ..inputs import Array, Seed, as_matrix, subsample
+from ..kernels.anova import Index, SparseANOVA
+from ..kernels.base import active_columns
+from ..kernels.finite_rank import FiniteRankKernel
+from ..quadrature.fitting import check_rule
+from .base import Features
+from .concatenated import ConcatenatedFeatures, per_summand
+from .finite_rank import FiniteRankFeatures
+from .quadrature_starts import start_waves
+from .quadrature_waves import Form, Waves, term_of
+
+NUM_ROWS = 1000
+
+
+class QuadratureFeatures(Features):
+    """Make these with `from_data`, which picks the form that is valid for the kernel."""
+
+    @classmethod
+    def from_data(
+        cls, X: Any, kernel: Kernel, num_inducing: int, rule: str = "auto", seed: Seed = None
+    ) -> "QuadratureFeatures":
+        """At most `num_inducing` features for `kernel`, which is left as it is.
+
+        :param kernel: SquaredExponential, ExpDotProduct, CoshDotProduct, ArcCosine, a zonal kernel,
+            a SparseANOVA of one of those, a QuadratureKernel, or a sum of any of them.
+        :param rule: a name from `quadrature.RULES`, or "auto" for the nodes that explain most prior
+            variance on X. A QuadratureKernel has chosen its rule already.
+        """
+        X, rng = as_matrix(X), np.random.default_rng(seed)
+        check_rule(rule)
+
+        def build(kernel: Kernel, count: int) -> Features:
+            rows = subsample(X, NUM_ROWS, rng)
+            sliced = active_columns(kernel, rows)
+            if isinstance(kernel, FiniteRankKernel):
+                return BasisFeatures(kernel, sliced, count)
+            return WaveFeatures(*start_waves(kernel, rows, count, rule, rng), sliced.shape[1])
+
+        features: Any = per_summand(X, kernel, num_inducing, build)
+        if isinstance(features, ConcatenatedFeatures):
+            summands = [index for index, _ in features.part_kernels(kernel)]
+            return SummandFeatures(features.parts, summands)
+        return features
+
+
+class SummandFeatures(ConcatenatedFeatures, QuadratureFeatures):
+    """A part for each summand of a Sum."""
+
+
+class BasisFeatures(FiniteRankFeatures, QuadratureFeatures):
+    """A finite-rank kernel's basis, or the `count` functions of it that are largest on the data."""
+
+    def __init__(self, kernel: FiniteRankKernel, rows: Array, count: int) -> None:
+        super().__init__(min(count, kernel.rank))
+        self.whole = FiniteRankFeatures(kernel.rank)
+        sizes = np.square(self.whole.evaluate(kernel, tf.constant(rows))).sum(1)
+        self.kept = _constant(np.sort(np.argsort(-sizes)[:count])) if count < len(sizes) else None
+
+    def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        return _rows(self.whole.evaluate(kernel, X), self.kept)
+
+
+class WaveFeatures(QuadratureFeatures):
+    """Waves for each of S terms, stacked: S is 1 unless the kernel is a SparseANOVA.
+
+    `scales` train: [S, columns] factors on the nodes, and on any window. The nodes may too, after
+    `gpflow.set_trainable(features.nodes, True)`. `rules` names the rule of each term.
+    """
+
+    def __init__(self, form: Form, terms: Sequence[Waves], rules: Sequence[str], dim: int) -> None:
+        super().__init__(dim)
+        self.form, self.rules = form, tuple(rules)
+        # Terms with fewer waves repeat theirs, to stack, and `kept` leaves the repeats out.
+        size = max(len(waves.nodes) for waves in terms)
+        self.nodes = _constant([np.resize(w.nodes, (size, w.nodes.shape[1])) for w in terms])
+        self.phases = _constant([np.resize(w.phases, size) for w in terms])
+        is_kept = np.ravel([np.arange(size) < len(waves.nodes) for waves in terms])
+        self.kept = None if is_kept.all() else _constant(np.flatnonzero(is_kept))
+        ones = np.ones((len(terms), self.nodes.shape[2]))  # Scales of either sign are valid.
+        self.scales = [gpflow.Parameter(ones)]
+        if terms[0].window is not None:
+            self.centre = _constant([waves.centre for waves in terms])
+            self.window = _constant([waves.window for waves in terms])
+            self.scales.append(gpflow.Parameter(ones))
+
+    @property
+    def num_inducing(self) -> int:
+        return (self.phases if self.kept is None else self.kept).shape.num_elements()
+
+    def _stacked(self) -> list[tf.Tensor]:
+        stacked = [self.nodes * self.scales[0][:, None], tf.convert_to_tensor(self.phases)]
+        if len(self.scales) == 1:
+            return stacked
+        return [*stacked, tf.convert_to_tensor(self.centre), self.window * self.scales[1]]
+
+    def _map(self, kernel: Kernel, function: Callable[..., tf.Tensor], *X: tf.Tensor) -> tf.Tensor:
+        """function(term, waves, its columns of X) for each term, as [S, ...]."""
+        stacked, is_anova = self._stacked(), isinstance(kernel, SparseANOVA)
+        shape = kernel.columns.shape if is_anova else (1, self.input_dim)
+        made_for = (self.nodes.shape[0], self.form.input_dim)
+        if shape != made_for or not self.form.serves(term_of(kernel, 0)):
+            raise TypeError(
+                f"These features were made for another kernel than this {type(kernel).__name__}, "
+                "and give no bound with it. Call QuadratureFeatures.from_data with this one."
+            )
+
+        def one(index: Index) -> tf.Tensor:
+            waves = Waves(*(tf.gather(values, index) for values in stacked))
+            inputs = [kernel.inputs(rows, index) if is_anova else rows for rows in X]
+            return function(term_of(kernel, index), waves, *inputs)
+
+        return kernel.map_terms(one) if is_anova else one(0)[None]
+
+    def gram(self, kernel: Kernel) -> tf.Tensor:
+        blocks = self._map(kernel, self.form.gram)
+        num_terms, size = self.phases.shape
+        if num_terms == 1:
+            return blocks[0]
+        index = _rows(tf.range(num_terms * size), self.kept)
+        rows = _rows(tf.reshape(blocks, [-1, size]), self.kept)
+        is_same_term = index[:, None] // size == index // size
+        return tf.gather(rows, index % size, axis=1) * tf.cast(is_same_term, tf.float64)
+
+    def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        values = self._map(kernel, self.form.evaluate, X)
+        shape = [self.phases.shape.num_elements(), tf.shape(X)[0]]
+        return _rows(tf.reshape(values, shape), self.kept)
+
+
+def _rows(matrix: tf.Tensor, kept: Any) -> tf.Tensor:
+    return matrix if kept is None else tf.gather(matrix, tf.cast(kept, tf.int32))
+
+
+def _constant(values: Any) -> gpflow.Parameter:
+    return gpflow.Parameter(np.asarray(values, float), trainable=False)

@@ -1,0 +1,120 @@
+"""Choose the rule, and the scales of nodes and window, that explain most prior variance on X."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.kernels import Kernel
+
+from ..inputs import Array
+from ..kernels.anova import SparseANOVA
+from ..kernels.base import active_columns
+from ..quadrature.rule import RuleUnavailable
+from .base import Features
+from .quadrature_waves import Form, Waves, form_for, term_of
+from .starts import checked_rows, explained_share
+
+MAX_WAVES = 4096
+# Beyond this many subsets, those of one width share a choice of rule and scales.
+MAX_SEARCHES = 8
+AUTO = ("equispaced", "dense", "sobol", "reweighted")
+
+
+class _Choice(NamedTuple):
+    rule: str
+    waves: Waves
+    node_scale: float = 1.0
+    window_scale: float = 1.0
+
+    def scaled(self) -> Waves:
+        window = None if self.waves.window is None else self.window_scale * self.waves.window
+        return self.waves._replace(nodes=self.node_scale * self.waves.nodes, window=window)
+
+
+class _Trial(Features):
+    """Waves without Parameters, which cost more to make and read than the waves to evaluate."""
+
+    def __init__(self, form: Form, waves: Waves) -> None:
+        super().__init__()
+        self.form, self.waves = form, Waves(*(a if a is None else tf.constant(a) for a in waves))
+
+    @property
+    def num_inducing(self) -> int:
+        return len(self.waves.nodes)
+
+    def gram(self, kernel: Kernel) -> tf.Tensor:
+        return self.form.gram(kernel, self.waves)
+
+    def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        return self.form.evaluate(kernel, self.waves, X)
+
+
+def start_waves(
+    kernel: Kernel, X: Array, count: int, rule: str, rng: np.random.Generator
+) -> tuple[Form, list[Waves], list[str]]:
+    """Waves and their rule for each term. Terms share `count` by the squares of their widths."""
+    kernel = gpflow.utilities.freeze(kernel)
+    tables = [active_columns(kernel, X)]
+    widths = np.array([tables[0].shape[1]])
+    if isinstance(kernel, SparseANOVA):
+        widths, sliced = np.array([len(s) for s in kernel.subsets]), tf.constant(tables[0])
+        tables = [kernel.inputs(sliced, i).numpy() for i in range(len(widths))]
+    if count < len(widths):
+        raise ValueError(f"{len(widths)} subsets need num_inducing of at least {len(widths)}.")
+    counts = (1 + (count - len(widths)) * widths**2 // np.sum(widths**2)).tolist()
+    form = form_for(term_of(kernel, 0), tables[0].shape[1], max(counts))
+    if max(counts) > MAX_WAVES:
+        raise ValueError(
+            f"Placing waves takes cubic time and stops at {MAX_WAVES:,} per kernel or subset. "
+            "Ask for fewer, or use kernels.QuadratureKernel, which factorises nothing."
+        )
+
+    is_many = len(widths) > MAX_SEARCHES
+    # Reweighting each of many subsets would take long and gain little.
+    rules = (rule,) if rule != "auto" else AUTO[:-1] if is_many else AUTO
+    by_width: dict[int, _Choice] = {}
+    choices = {}
+    # The most spread subset of a width comes first, and chooses for the others.
+    for i in np.argsort([-table.var(0).sum() for table in tables]).tolist():
+        term = term_of(kernel, i)
+        if is_many and (first := by_width.get(widths[i])):
+            waves = form.place(term, tables[i], first.rule, counts[i], rng)
+            choices[i] = first._replace(waves=waves)
+            continue
+        rows = X if term is kernel else tables[i]
+        # A window finds its own centre, so a stationary kernel's offsets need no warning.
+        checked_rows(rows - rows.mean(0) * isinstance(term, gpflow.kernels.Stationary), term)
+        choices[i] = by_width[widths[i]] = _search(form, term, tables[i], rules, counts[i], rng)
+    ordered = [choices[i] for i in range(len(widths))]
+    return form, [choice.scaled() for choice in ordered], [choice.rule for choice in ordered]
+
+
+def _search(
+    form: Form, kernel: Kernel, X: Array, rules: Sequence[str], count: int, rng: np.random.Generator
+) -> _Choice:
+    def climb(choice: _Choice, step: float) -> tuple[float, _Choice]:
+        """Multiply or divide each scale by `step` for as long as that helps."""
+        best = explained_share(_Trial(form, choice.scaled()), kernel, X)
+        for name in ["window_scale"] * (choice.waves.window is not None) + ["node_scale"]:
+            start = choice
+            for factor in (step, 1 / step):
+                for _ in range(8):
+                    moved = choice._replace(**{name: factor * getattr(choice, name)})
+                    share = explained_share(_Trial(form, moved.scaled()), kernel, X)
+                    if share - best <= 1e-3 * abs(1 - best):
+                        break
+                    best, choice = share, moved
+                if choice is not start:
+                    break
+        return best, choice
+
+    results = []
+    for rule in rules:
+        try:
+            results.append(climb(_Choice(rule, form.place(kernel, X, rule, count, rng)), 1.5))
+        except RuleUnavailable:
+            if len(rules) == 1:
+                raise
+    return climb(max(results, key=lambda result: result[0])[1], 1.15)[1]
