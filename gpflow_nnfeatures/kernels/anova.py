@@ -8,7 +8,7 @@ Hyperparameters are stacked along a leading axis and one term is traced for all 
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import gpflow
 import numpy as np
@@ -20,7 +20,7 @@ from gpflow.kernels.base import ActiveDims
 from ..quadrature.subsets import Subsets, check_subsets
 from .base import SlicingKernel
 
-Index = int | tf.Tensor
+Index: TypeAlias = int | tf.Tensor
 
 
 class SparseANOVA(SlicingKernel):
@@ -64,10 +64,10 @@ class SparseANOVA(SlicingKernel):
 
     def term(self, index: Index) -> Kernel:
         """The kernel of one subset. It shares this one's hyperparameters and sees `inputs`."""
-        term = copy.copy(self.kernel)
+        term: Any = copy.copy(self.kernel)
         for attribute in self._stacked:
             rows = tf.convert_to_tensor(getattr(self.kernel, attribute))
-            vars(term)[attribute] = tf.gather(rows, index)
+            term.__dict__[attribute] = tf.gather(rows, index)
         return term
 
     def inputs(self, X: tf.Tensor, index: Index) -> tf.Tensor:

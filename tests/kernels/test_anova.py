@@ -8,6 +8,9 @@ import tensorflow as tf
 from gpflow.kernels import Linear, Matern12, Matern32, RationalQuadratic, SquaredExponential
 
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
+from gpflow_nnfeatures.kernels.dot_product import ExpDotProduct, PowerSeries
+from gpflow_nnfeatures.kernels.neural import NTK
+from gpflow_nnfeatures.kernels.zonal import ZonalMatern, ZonalSpectrum
 from gpflow_nnfeatures.quadrature.subsets import image_patches
 
 RAGGED = [[0], [3, 1], [1, 2], [2]]
@@ -67,6 +70,41 @@ def test_compiled_gradients_match_the_stock_sum(jit_compile):
     np.testing.assert_allclose(lengthscales[kernel.columns >= 0], np.concatenate(expected[::2]))
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        ExpDotProduct,
+        lambda: PowerSeries([1, 2, 3]),
+        lambda: NTK(2),
+        lambda: ZonalMatern(2),
+        lambda: ZonalSpectrum(2, 4),
+    ],
+    ids=["exp", "series", "ntk", "matern", "spectrum"],
+)
+def test_our_kernels_are_sub_kernels_too(make):
+    subsets = [[0, 1], [3, 1]]
+    kernel, parts = SparseANOVA(subsets, make()), [make(), make()]
+    for stacked, second in zip(
+        kernel.trainable_variables, parts[1].trainable_variables, strict=True
+    ):
+        second.assign(second + 0.3)
+        stacked[1].assign(second)
+
+    def value_and_gradients(function, variables):
+        with tf.GradientTape() as tape:
+            K = function()
+        return K, tape.gradient(K, variables)
+
+    K, gradients = tf.function(value_and_gradients)(lambda: kernel(X), kernel.trainable_variables)
+    expected, expected_gradients = value_and_gradients(
+        lambda: sum(part(X[:, s]) for part, s in zip(parts, subsets, strict=True)),
+        [part.trainable_variables for part in parts],
+    )
+    np.testing.assert_allclose(K, expected)
+    for found, *rows in zip(gradients, *expected_gradients, strict=True):
+        np.testing.assert_allclose(found, np.stack(rows), rtol=1e-6)
+
+
 def test_the_graph_does_not_grow_with_the_subsets():
     def size(side):
         kernel = SparseANOVA(image_patches((side, side), 3), SquaredExponential())
@@ -112,6 +150,7 @@ def test_copies_give_the_same_values(clone):
         (lambda: SparseANOVA([[0]], Matern32(active_dims=[0])), "active_dims"),
         (lambda: SparseANOVA([[0], [1]], Matern32(lengthscales=[1, 2])), "one per position"),
         (lambda: SparseANOVA([[0]], Matern32() + Linear()), "holds other kernels"),
+        (lambda: SparseANOVA([[0], [1, 2]], NTK(2)), "for each width"),
         (lambda: SparseANOVA([[0]], Matern32), "kernel object"),
     ],
 )

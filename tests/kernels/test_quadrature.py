@@ -1,0 +1,186 @@
+import copy
+import pickle
+
+import gpflow
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from gpflow.kernels import (
+    Matern12,
+    Matern32,
+    Matern52,
+    RationalQuadratic,
+    SquaredExponential,
+    White,
+)
+
+from gpflow_nnfeatures.inducing_variables.finite_rank import FiniteRankFeatures
+from gpflow_nnfeatures.kernels.anova import SparseANOVA
+from gpflow_nnfeatures.kernels.quadrature import BudgetWarning, QuadratureKernel
+from gpflow_nnfeatures.quadrature import RULES
+
+X = np.random.default_rng(0).uniform(-1, 1, (40, 3))
+MIXED = np.vstack([X[:6], 1.3 * X[6:12], 2 * X[12:18], X[18:24] + 9 * np.eye(3)[0]])
+
+
+def composite():
+    anova = SparseANOVA([[0], [2, 1]], RationalQuadratic(0.5, 1.5, 2.0))
+    return (
+        Matern32(active_dims=[0])
+        + SquaredExponential(2.0, [1, 2], active_dims=[1, 2])
+        + White(0.1)
+        + anova
+    )
+
+
+@pytest.fixture(scope="module")
+def kernel():
+    return QuadratureKernel.from_data(X, composite(), 300, "equispaced", seed=0)
+
+
+@pytest.mark.parametrize(
+    ("kind", "tolerance"),
+    [
+        (SquaredExponential, 1e-9),
+        (Matern52, 1e-4),
+        (Matern32, 2e-3),
+        (Matern12, 0.05),
+        (RationalQuadratic, 0.01),
+    ],
+)
+def test_matches_the_kernel_and_follows_its_hyperparameters(kind, tolerance):
+    exact = kind(1.5, 0.6, active_dims=[1])
+    approximate = QuadratureKernel.from_data(X, exact, 101, "equispaced", seed=0)
+    assert approximate.rank <= 101
+    np.testing.assert_allclose(approximate(X), exact(X), atol=tolerance)
+    for changed in (exact, approximate.kernel):
+        changed.variance.assign(0.7)
+        changed.lengthscales.assign(0.5)
+    np.testing.assert_allclose(approximate(X), exact(X), atol=tolerance)
+
+
+def test_sums_match_on_the_data_and_are_exact_far_away(kernel):
+    np.testing.assert_allclose(kernel(X), composite()(X), atol=0.03)
+    np.testing.assert_allclose(kernel(X + 50), composite()(X), atol=1e-10)
+    np.testing.assert_array_equal(kernel(X, X + 50), 0)
+
+
+def test_features_leave_a_positive_remainder_across_the_window(kernel):
+    K, features = kernel(MIXED).numpy(), kernel.feature_map(MIXED).numpy()
+    np.testing.assert_allclose(np.diag(K), kernel.K_diag(MIXED))
+    assert np.linalg.eigvalsh(K - features @ features.T).min() > 0.1 - 1e-12  # White's variance.
+
+
+def test_a_column_out_of_range_affects_only_the_terms_that_see_it(kernel):
+    moved = X + 50 * np.eye(3)[0]
+    np.testing.assert_allclose(kernel(X, moved), composite()(X, moved), atol=0.03)
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_every_rule_gives_positive_weights_and_a_lengthscale_that_trains(rule):
+    rng, inputs = np.random.default_rng(0), X[:, :2]
+    y = np.sin(2 * inputs[:, :1]) + 0.05 * rng.normal(size=(40, 1))
+    start = SquaredExponential(lengthscales=[0.8, 0.8])
+    kernel = QuadratureKernel.from_data(inputs, start, 60, rule, seed=0)
+    assert kernel.rules == [rule]
+    assert np.exp(kernel.log_weights()).sum() == pytest.approx(1)
+    model = gpflow.models.GPR((inputs, y), kernel, noise_variance=0.01)
+    gpflow.optimizers.Scipy().minimize(
+        model.training_loss, model.trainable_variables, compile=False, options={"maxiter": 4}
+    )
+    relevant, irrelevant = kernel.kernel.lengthscales.numpy()
+    assert irrelevant > 2 * relevant
+    np.testing.assert_allclose(start.lengthscales, 0.8)
+
+
+@pytest.mark.parametrize(
+    ("rule", "num_features", "offset"),
+    [("auto", 60, 20), ("equispaced", 40, 20), ("dense", 9, 2), ("dense", 7, 3), ("sobol", 60, 0)],
+)
+def test_the_data_are_never_repeated_with_confidence(rule, num_features, offset):
+    x = np.r_[np.linspace(0, 1, 30), offset + np.linspace(0, 1, 30)][:, None]
+    kernel = QuadratureKernel.from_data(x, SquaredExponential(), num_features, rule, seed=0)
+    grid = np.linspace(-60, 80, 2801)[:, None]
+    distance = np.abs(grid - x.T)
+    if rule == "dense":  # Too small for these data, yet it must not repeat them outside their box.
+        distance[(grid[:, 0] > -0.05) & (grid[:, 0] < offset + 1.05)] = 0
+    assert np.abs(kernel(grid, x).numpy()[distance > 3]).max() < 0.35
+    model = gpflow.models.GPR((x, np.sin(x)), kernel, noise_variance=1e-3)
+    mean, variance = model.predict_f(grid[(grid[:, 0] < -1.5) | (grid[:, 0] > offset + 2.5)])
+    np.testing.assert_allclose(mean, 0, atol=1e-12)
+    np.testing.assert_allclose(variance, 1)
+
+
+def test_batch_dimensions_and_compiled_gradients(kernel):
+    A, B = MIXED.reshape(2, 12, 3), MIXED[::2].reshape(3, 4, 3)
+    np.testing.assert_allclose(tf.reshape(kernel(A, B), [24, 12]), kernel(MIXED, MIXED[::2]))
+    np.testing.assert_allclose(kernel(A)[1], kernel(A[1]), atol=1e-12)
+
+    def gradients(inputs):
+        with tf.GradientTape() as tape:
+            tape.watch(inputs)
+            loss = tf.reduce_sum(kernel(inputs) ** 2)
+        found = tape.gradient(loss, [inputs, *kernel.trainable_variables])
+        return tf.concat([tf.reshape(g, [-1]) for g in found], 0)
+
+    signature = [tf.TensorSpec([None, 3], tf.float64)]
+    compiled = tf.function(gradients, input_signature=signature, jit_compile=True)(MIXED)
+    assert np.isfinite(compiled).all()
+    np.testing.assert_allclose(compiled, gradients(tf.constant(MIXED)), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.deepcopy, gpflow.utilities.freeze, lambda k: pickle.loads(pickle.dumps(k))]
+)
+def test_copies_give_the_same_values(kernel, clone):
+    np.testing.assert_allclose(clone(kernel)(MIXED), kernel(MIXED))
+
+
+def test_checkpoints_and_saved_models_keep_the_nodes(tmp_path):
+    first, second = (
+        QuadratureKernel.from_data(seed * X, Matern32(), 20, "random", seed) for seed in (1, 2)
+    )
+    tf.train.Checkpoint(second).read(tf.train.Checkpoint(first).write(str(tmp_path / "weights")))
+    np.testing.assert_array_equal(second(MIXED), first(MIXED))
+
+    model = gpflow.models.SVGP(
+        first,
+        gpflow.likelihoods.Gaussian(),
+        FiniteRankFeatures(20),
+        q_mu=X[:20, :1],
+        q_sqrt=0.1 * np.eye(20)[None],
+    )
+    signature = [tf.TensorSpec([None, 3], tf.float64)]
+    model.predict = tf.function(model.predict_f, input_signature=signature)
+    tf.saved_model.save(model, str(tmp_path / "model"))
+    loaded = tf.saved_model.load(str(tmp_path / "model"))
+    np.testing.assert_allclose(loaded.predict(MIXED), model.predict_f(MIXED), atol=1e-12)
+
+
+def test_awkward_inputs():
+    def build(inputs, exact):
+        return QuadratureKernel.from_data(inputs, exact, 80, seed=0)
+
+    clean = build(X[:, :1], Matern52())(X[:, :1])
+    padded = np.c_[X[:, 0], np.full(40, 7.0)]
+    np.testing.assert_allclose(build(pd.DataFrame(padded), Matern52())(padded), clean, atol=1e-4)
+    stamps = 1e9 + 1e3 * X[:, :1]
+    np.testing.assert_allclose(build(stamps, Matern52(lengthscales=1e3))(stamps), clean, atol=1e-4)
+    np.testing.assert_allclose(build([[1, 2]], Matern52(3.0))([[1, 2], [9, 9]]), 3 * np.eye(2))
+
+
+def test_unscaled_columns_are_pointed_out():
+    with pytest.warns(BudgetWarning, match="spans up to 1.*e.03 lengthscales.*standardising"):
+        QuadratureKernel.from_data(X * [1, 1000, 1], Matern32(), 50, seed=0)
+
+
+def test_mistakes_are_explained(kernel):
+    with pytest.raises(ValueError, match="at least 12"):
+        QuadratureKernel.from_data(X, composite(), 11)
+    with pytest.raises(ValueError, match="squared exponential alone"):
+        QuadratureKernel.from_data(X, Matern32(), 50, "dense")
+    with pytest.raises(ValueError, match="2 columns where 3"):
+        kernel(X[:, :2])
+    with pytest.raises(ValueError, match="same subsets"):
+        QuadratureKernel(Matern32(), kernel.basis)
