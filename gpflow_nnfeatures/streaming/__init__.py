@@ -1,0 +1,16 @@
+"""Gaussian regression from sufficient statistics.
+
+With fixed nodes, the rows enter the evidence only through ΦᵀΦ, Φᵀy and yᵀy. So they are summed
+once, in any order and on any machine, and the hyperparameters are then learned at a cost that does
+not depend on their number.
+
+    survey → nodes → statistics → evidence → SVGP
+
+`chunks` reads the data for both passes, and `fit` runs the steps.
+"""
+
+from ..kernels.quadrature import BudgetWarning
+from .fit import collect_statistics, fit_streaming
+from .statistics import Statistics
+
+__all__ = ["BudgetWarning", "Statistics", "collect_statistics", "fit_streaming"]

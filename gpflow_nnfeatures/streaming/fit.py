@@ -1,0 +1,172 @@
+"""From rows to statistics, and from statistics to a stock SVGP."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import gpflow
+import numpy as np
+from gpflow.kernels import Kernel
+from scipy import linalg
+
+from ..inducing_variables.finite_rank import FiniteRankFeatures
+from ..inputs import Array, Seed, as_matrix, check_count
+from ..kernels.anova import SparseANOVA, parameter_like
+from ..kernels.base import require_float64
+from ..kernels.quadrature import QuadratureKernel, check_budget, check_terms
+from ..kernels.spectral import SpectralMeasure
+from .budget import check_weakest_features
+from .chunks import reduce_chunks
+from .evidence import Evidence, limits_of
+from .nodes import choose_nodes
+from .statistics import Statistics
+from .survey import Survey
+
+MAX_FEATURES = 8192
+MAX_TERM_COLUMNS = 32
+
+
+def fit_streaming(
+    data: Any,
+    kernel: Kernel,
+    num_features: int | None = None,
+    client: Any = None,
+    *,
+    bounds: Any = None,
+    seed: Seed = 0,
+    progress: bool = True,
+) -> gpflow.models.SVGP:
+    """Gaussian regression on any number of rows, in the data's own units.
+
+    The model's kernel is a QuadratureKernel whose hyperparameters, with the noise, maximise the
+    exact evidence, and its q(u) is the exact posterior. Each output column is fitted on its own.
+
+    :param data: as for `collect_statistics`, which also has the other arguments, or its result.
+    :param kernel: gives the form of the prior and is not changed. Trainable hyperparameters start
+        from the data, with a lengthscale per column. The others keep their values.
+    """
+    if not isinstance(data, Statistics):
+        count = check_count(num_features, "num_features")
+        data = collect_statistics(
+            data, kernel, count, client, bounds=bounds, seed=seed, progress=progress
+        )
+    elif bounds is not None or not (num_features or np.inf) >= len(data.gram):
+        raise ValueError("Statistics come with their nodes: leave num_features and bounds out.")
+
+    kernel, measure = _working_copy(kernel, len(data.basis.lower))
+    check_terms(measure, data.basis)
+    limits, given = limits_of(measure), np.log(measure.values().numpy())
+    kernels, noises, q_mu, q_sqrt = [], [], [], []
+    for output in range(len(data.mean)):
+        statistics = data.output(output)
+        fit = Evidence(statistics, measure, given).maximise(limits, tolerance=0.03)
+        check_weakest_features(statistics, fit)
+        measure.assign(np.exp(fit.theta))
+        kernels.append(QuadratureKernel(kernel, data.basis))
+        noises.append(fit.noise)
+        q_mu.append(fit.posterior.mean)
+        q_sqrt.append(_lower_factor(fit.posterior.inverse_factor))
+
+    features = FiniteRankFeatures(len(data.gram))
+    single = len(kernels) == 1
+    return gpflow.models.SVGP(
+        kernels[0] if single else gpflow.kernels.SeparateIndependent(kernels),
+        # The default bound of 1e-6 would be too high for targets in small units.
+        gpflow.likelihoods.Gaussian(np.squeeze(noises), variance_lower_bound=1e-6 * min(noises)),
+        features
+        if single
+        else gpflow.inducing_variables.SharedIndependentInducingVariables(features),
+        mean_function=gpflow.functions.Constant(data.mean),
+        q_mu=np.hstack(q_mu),
+        q_sqrt=np.stack(q_sqrt),
+        num_latent_gps=len(kernels),
+        num_data=data.count,
+    )
+
+
+def collect_statistics(
+    data: Any,
+    kernel: Kernel,
+    num_features: int,
+    client: Any = None,
+    *,
+    bounds: Any = None,
+    seed: Seed = 0,
+    progress: bool = True,
+) -> Statistics:
+    """Choose nodes in a cheap first pass over the data, and take the sums in a second.
+
+    :param data: a pair (X, Y) of arrays, DataFrames, memory maps or Dask arrays, or an object
+        that yields such pairs each time that it is iterated over.
+    :param kernel: a stationary kernel, or a sum or SparseANOVA of them. White counts as noise.
+    :param num_features: the most features to use. A pass takes N·M² operations.
+    :param client: a `dask.distributed.Client`, whose workers then reduce the chunks.
+    :param bounds: (lower, upper), each a number per column, to leave room for later rows.
+    :param seed: of the subsample from which the nodes are chosen.
+    :param progress: show a bar once a pass has taken two seconds.
+    """
+    require_float64()
+    if isinstance(data, Iterator):
+        raise ValueError(
+            "data is an iterator, which can be read only once, and two passes are needed. "
+            "Pass a list of chunks, or an object whose __iter__ starts afresh."
+        )
+    if check_count(num_features, "num_features") > MAX_FEATURES:
+        raise ValueError(
+            f"num_features is {num_features:,}, and the limit is {MAX_FEATURES:,}: every step of "
+            "the fit factorises a matrix of that size."
+        )
+    key = int(np.random.default_rng(seed).integers(2**63))
+    of_chunk = partial(Survey.of_chunk, max(8192, 8 * num_features), key)
+    survey = reduce_chunks(of_chunk, data, client, "Surveying", progress)
+    if survey is None:
+        raise ValueError("data has no rows.")
+    if bounds is not None:
+        box = np.vstack([survey.lower, survey.upper, _corners(bounds, len(survey.lower))])
+        survey = replace(survey, lower=box.min(0), upper=box.max(0))
+
+    _, measure = _working_copy(kernel, len(survey.lower))
+    if (width := measure.sees.sum(1).max()) > MAX_TERM_COLUMNS:
+        raise ValueError(
+            f"One kernel sees {width} columns, and a lattice serves at most {MAX_TERM_COLUMNS}. "
+            "Use a SparseANOVA of a few columns at a time."
+        )
+    basis = choose_nodes(survey, measure, check_budget(num_features, len(measure.variance)))
+    statistics = reduce_chunks(
+        partial(Statistics.of_chunk, basis, None), data, client, "Summing", progress
+    )
+    if (count := statistics.count if statistics else 0) != survey.count:
+        raise ValueError(
+            f"data gave {survey.count:,} rows and then {count:,}. It must not be readable only "
+            "once: each iteration has to yield the same rows."
+        )
+    return statistics
+
+
+def _corners(bounds: Any, num_columns: int) -> Array:
+    corners = as_matrix(bounds, "bounds")
+    if len(corners) != 2 or corners.shape[1] not in (1, num_columns):
+        raise ValueError(f"bounds must be (lower, upper), each with 1 or {num_columns} numbers.")
+    return np.broadcast_to(corners, (2, num_columns))
+
+
+def _working_copy(kernel: Kernel, num_columns: int) -> tuple[Kernel, SpectralMeasure]:
+    """A copy without White and with a lengthscale per column, since columns differ in units."""
+    measure = SpectralMeasure(gpflow.utilities.deepcopy(kernel), num_columns)
+    for part, terms in measure.parts:
+        stock = part.kernel if isinstance(part, SparseANOVA) else part
+        width = measure.sees[terms].sum(1).max()
+        if width > 1 and getattr(stock.lengthscales, "trainable", False):
+            rows = (len(terms),) if isinstance(part, SparseANOVA) and not part.shared else ()
+            values = np.broadcast_to(np.reshape(stock.lengthscales, (*rows, -1)), (*rows, width))
+            stock.lengthscales = parameter_like(stock.lengthscales, values)
+    parts = [part for part, _ in measure.parts]
+    kernel = parts[0] if len(parts) == 1 else gpflow.kernels.Sum(parts)
+    return kernel, SpectralMeasure(kernel, num_columns)
+
+
+def _lower_factor(inverse_factor: Array) -> Array:
+    """The Cholesky factor of B⁻¹ = L⁻ᵀL⁻¹, by QR: forming B⁻¹ would square the condition number."""
+    upper = linalg.qr(inverse_factor, mode="r", check_finite=False)[0]
+    return upper.T * np.sign(np.diag(upper))

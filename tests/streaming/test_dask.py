@@ -1,0 +1,67 @@
+import os
+import signal
+
+import dask.array as da
+import numpy as np
+import pytest
+from dask.distributed import Client, LocalCluster
+
+from gpflow_nnfeatures.streaming import Statistics, collect_statistics
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+            local_directory=str(tmp_path_factory.mktemp("dask")),
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+def test_dask_arrays_give_the_same_nodes_and_sums(kernel, client, assert_same):
+    rng = np.random.default_rng(0)
+    X = rng.random((20_000, 3))  # More than the subsample holds.
+    y = X.sum(1) + rng.normal(size=len(X))
+    lazy = da.from_array(X, (500, 2)), da.from_array(y, 7000)
+    expected = collect_statistics((X, y), kernel, 30, seed=5)
+    assert_same(collect_statistics(lazy, kernel, 30, client, seed=5), expected)
+
+
+def test_local_data_go_to_the_workers(data, statistics, client, assert_same):
+    pieces = list(zip(*(np.split(part, 12) for part in data), strict=True))
+    assert_same(Statistics.from_basis(pieces, statistics.basis, client), statistics)
+
+
+def test_filtered_dask_arrays_work_without_a_client(data, statistics, assert_same):
+    X, Y = (da.from_array(np.vstack([part * np.nan, part]), (250, -1)) for part in data)
+    is_finite = da.isfinite(Y[:, 0])
+    assert_same(Statistics.from_basis((X[is_finite], Y[is_finite]), statistics.basis), statistics)
+
+
+def test_an_error_on_a_worker_names_its_place(data, kernel, client):
+    X = data[0].copy()
+    X[310, 2] = np.inf
+    with pytest.raises(ValueError, match="chunk 3 has inf at row 10, column 2"):
+        collect_statistics((da.from_array(X, (100, 3)), data[1]), kernel, 30, client)
+
+
+def test_a_worker_killed_mid_pass_changes_nothing(data, statistics, client, assert_same, tmp_path):
+    marker, workers = tmp_path / "killed", set(client.run(os.getpid).values())
+
+    def die_once(block, block_id=None):
+        if block_id[0] == 6 and os.getpid() in workers and not marker.exists():
+            marker.write_text(str(os.getpid()))
+            os.kill(os.getpid(), signal.SIGKILL)
+        return block
+
+    X = da.from_array(data[0], (50, 3)).map_blocks(die_once, meta=data[0][:0])
+    assert_same(Statistics.from_basis((X, data[1]), statistics.basis, client), statistics)
+    assert int(marker.read_text()) in workers

@@ -1,0 +1,216 @@
+import pickle
+import warnings
+
+import gpflow
+import numpy as np
+import pytest
+import tensorflow_probability as tfp
+from gpflow.kernels import (
+    Matern12,
+    Matern32,
+    Matern52,
+    RationalQuadratic,
+    SquaredExponential,
+    White,
+)
+from scipy.optimize import approx_fprime
+
+from gpflow_nnfeatures.kernels.anova import SparseANOVA
+from gpflow_nnfeatures.kernels.spectral import SpectralMeasure
+from gpflow_nnfeatures.streaming import BudgetWarning, collect_statistics, fit_streaming
+from gpflow_nnfeatures.streaming.evidence import Evidence
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+X_TEST = np.random.default_rng(1).uniform(-0.9, 0.9, (30, 3))
+
+
+@pytest.fixture(scope="module")
+def model(data, kernel):
+    return fit_streaming(data, kernel, 80)
+
+
+def as_gpr(model, data, kernel):
+    return gpflow.models.GPR(data, kernel, model.mean_function, likelihood=model.likelihood)
+
+
+def wave(frequency, count=2000):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, (count, 1))
+    return x, np.sin(frequency * x) + 0.1 * rng.normal(size=x.shape)
+
+
+def composite():
+    return RationalQuadratic(active_dims=[0]) + SquaredExponential(active_dims=[1, 2]) + White()
+
+
+@pytest.mark.parametrize("make", [composite, lambda: SparseANOVA([[0], [2, 1]], Matern12(), True)])
+def test_evidence_and_predictions_equal_gprs_at_its_maximum(data, make):
+    model = fit_streaming(data, make(), 120)
+    assert type(model) is gpflow.models.SVGP
+    exact = as_gpr(model, data, model.kernel)
+    evidence = float(exact.log_marginal_likelihood())
+    assert float(model.elbo(data)) == pytest.approx(evidence, abs=1e-8)
+    inputs = np.vstack([X_TEST, 1.5 * X_TEST, 20 * X_TEST])
+    for found, expected in zip(
+        model.predict_f(inputs, True), exact.predict_f(inputs, True), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-8, rtol=0)
+    for parameter in [*model.kernel.trainable_parameters, model.likelihood.variance]:
+        best = parameter.numpy()
+        for factor in (0.9, 1.1):
+            parameter.assign(factor * best)
+            assert exact.log_marginal_likelihood() < evidence + 0.05
+        parameter.assign(best)
+
+
+def test_the_written_out_gradient_matches_differences(data):
+    kernel = RationalQuadratic(active_dims=[0]) + SparseANOVA(
+        [[1], [1, 2]], Matern52(lengthscales=[1, 2])
+    )
+    statistics = collect_statistics((data[0], data[1] + data[0][:, :2]), kernel, 90)
+    measure = SpectralMeasure(kernel, 3)
+    theta = np.random.default_rng(0).uniform(-1, 0, len(measure.values()))
+    evidence = Evidence(statistics, measure, theta)
+    expected = approx_fprime(theta, lambda t: evidence(t).posterior.log_evidence, 1e-7)
+    np.testing.assert_allclose(evidence(theta).gradient, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(("kind", "tolerance"), [(SquaredExponential, 1e-6), (Matern32, 3e-3)])
+def test_more_features_approach_the_exact_gp(kind, tolerance):
+    warnings.simplefilter("ignore", BudgetWarning)
+    data, grid, errors = wave(2, 100), np.linspace(0.5, 9.5, 50)[:, None], []
+    for num_features in (9, 25, 301):
+        model = fit_streaming(data, kind(), num_features)
+        exact = as_gpr(model, data, model.kernel.kernel)
+        errors.append(
+            [
+                abs(model.elbo(data) - exact.log_marginal_likelihood()) / 10,
+                np.abs(np.subtract(model.predict_f(grid), exact.predict_f(grid))).max(),
+            ]
+        )
+    assert (np.diff(errors, axis=0) < 0).all()
+    assert max(errors[-1]) < tolerance
+
+
+def test_the_signal_and_the_noise_are_recovered(model, kernel):
+    truth = np.sin(3 * X_TEST[:, 0]) + X_TEST[:, 1] * X_TEST[:, 2]
+    np.testing.assert_allclose(model.predict_f(X_TEST)[0][:, 0], truth, atol=0.06)
+    assert model.likelihood.variance.numpy() == pytest.approx(0.01, rel=0.15)
+    np.testing.assert_array_equal(kernel.kernel.lengthscales, [1, 1])
+
+
+def test_predictions_return_to_the_prior(model, data):
+    mean, variance = model.predict_f(X_TEST + 100)
+    np.testing.assert_allclose(mean, data[1].mean())
+    np.testing.assert_allclose(variance, np.sum(model.kernel.kernel.kernel.variance))
+
+
+def test_statistics_give_the_same_model_and_it_pickles(model, statistics, kernel):
+    again = pickle.loads(pickle.dumps(fit_streaming(statistics, kernel)))
+    np.testing.assert_allclose(again.predict_y(X_TEST), model.predict_y(X_TEST), atol=1e-12)
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e5, 1e12)])
+def test_units_do_not_matter(model, data, kernel, scale, offset):
+    def convert(X):
+        return X * [1e-5, 1e4, 1] + [0, 1.7e9, -40]
+
+    scaled = fit_streaming((convert(data[0]), scale * data[1] + offset), kernel, 80)
+    (mean, variance), expected = scaled.predict_y(convert(X_TEST)), model.predict_y(X_TEST)
+    np.testing.assert_allclose((mean - offset) / scale, expected[0], atol=2e-3)
+    np.testing.assert_allclose(variance / scale**2, expected[1], rtol=1e-2)
+
+
+def test_each_output_has_its_own_scale_and_noise(data, kernel):
+    X, y = data
+    second = 1e4 * (np.cos(4 * X[:, :1]) + 0.3 * np.random.default_rng(2).normal(size=y.shape))
+    Y = np.hstack([y, second])
+    model = fit_streaming((X, Y), kernel, 80)
+    np.testing.assert_allclose(np.sqrt(model.likelihood.variance), [0.1, 3e3], rtol=0.1)
+    mean, variance = model.predict_y(X_TEST)
+    evidence = 0
+    for i, part in enumerate(model.kernel.kernels):
+        constant, noise = gpflow.functions.Constant(Y[:, i].mean()), model.likelihood.variance[i]
+        exact = gpflow.models.GPR((X, Y[:, [i]]), part, constant, noise)
+        evidence += exact.log_marginal_likelihood()
+        # GPflow's multi-output posterior adds its jitter of 1e-6 to Kuu.
+        found = np.array([mean[:, i, None], variance[:, i, None]])
+        np.testing.assert_allclose(found, exact.predict_y(X_TEST), rtol=1e-3)
+    assert float(model.elbo((X, Y))) == pytest.approx(float(evidence), abs=0.3)
+
+
+def test_nodes_suit_the_learned_lengthscale_whatever_the_start():
+    model = fit_streaming(wave(30), Matern52(lengthscales=50.0), 300)
+    grid = np.linspace(0.1, 9.9, 200)[:, None]
+    assert np.sqrt(np.mean((model.predict_f(grid)[0] - np.sin(30 * grid)) ** 2)) < 0.04
+
+
+def test_the_budget_goes_to_the_term_that_needs_it():
+    x, y = wave(12)
+    others = np.random.default_rng(1).random((len(x), 3))
+    kernel = SparseANOVA([[0], [1], [2], [3]], Matern32())
+    basis = collect_statistics((np.hstack([others, x]), y), kernel, 120).basis
+    assert len(basis.feature_nodes) <= 120
+    assert np.mean(basis.terms == 3) > 0.6
+
+
+def test_a_small_budget_is_reported_with_a_figure():
+    with pytest.warns(BudgetWarning, match=r"15 features .* at least 9\d% .* columns \[0\]"):
+        fit_streaming(wave(30), Matern32(), 16)
+    x, y = wave(0)
+    y += np.cumsum(np.random.default_rng(1).normal(size=len(x)))[x[:, 0].argsort().argsort(), None]
+    with pytest.warns(BudgetWarning, match="finer detail"):
+        statistics = collect_statistics((x, y), Matern12(), 30)
+    with pytest.warns(BudgetWarning, match=r"would be \d+% higher"):
+        fit_streaming(statistics, Matern12())
+
+
+def test_fixed_and_bounded_hyperparameters_are_respected():
+    kernel = Matern32(lengthscales=0.7)
+    gpflow.set_trainable(kernel.lengthscales, False)
+    bounded = tfp.bijectors.Sigmoid(np.float64(5), np.float64(9))
+    kernel.variance = gpflow.Parameter(7.0, transform=bounded)
+    learned = fit_streaming(wave(2), kernel, 80).kernel.kernel
+    assert learned.lengthscales.numpy() == kernel.lengthscales.numpy()
+    assert learned.variance.numpy() == pytest.approx(5)
+
+
+def test_constant_columns_and_duplicate_rows_are_harmless():
+    x, y = wave(2, 300)
+    clean = fit_streaming((x, y), Matern52(), 50).predict_y(x)
+    padded = np.hstack([np.full_like(x, 3), x])
+    found = fit_streaming((padded, y), Matern52(), 50).predict_y(padded)
+    np.testing.assert_allclose(found, clean, atol=1e-6)
+    repeated = fit_streaming((np.tile(x, (3, 1)), np.tile(y, (3, 1))), Matern52(), 50)
+    np.testing.assert_allclose(repeated.predict_f(x)[0], np.sin(2 * x), atol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("x", "y"),
+    [
+        ([2.0], [5.0]),
+        ([0, 1, 2, 3], [0.1] * 4),
+        (np.linspace(0, 1, 20), np.linspace(0, 1, 20) ** 2),
+    ],
+    ids=["one row", "constant target", "no noise"],
+)
+def test_tiny_data_are_reproduced(x, y):
+    mean, variance = fit_streaming((x, y), Matern52(), 60).predict_y(np.array(x, float)[:, None])
+    np.testing.assert_allclose(mean[:, 0], y, atol=1e-3)
+    assert np.all(variance > 0)
+
+
+def test_mistakes_are_explained(data, kernel, statistics):
+    with_prior = Matern32()
+    with_prior.variance.prior = tfp.distributions.Gamma(np.float64(2), np.float64(2))
+    for arguments, message in [
+        ((data, kernel), "num_features must be an integer"),
+        ((data, kernel, 5), "at least 6"),
+        ((data, kernel, 10**5), "limit is 8,192"),
+        ((data, with_prior, 50), "prior"),
+        (((np.eye(40), np.ones(40)), Matern32(), 99), "at most 32"),
+        ((statistics, Matern32()), r"terms on the columns \[\[0\], \[1, 2\]\]"),
+        ((statistics, kernel, 20), "come with their nodes"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            fit_streaming(*arguments)
