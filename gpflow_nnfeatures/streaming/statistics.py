@@ -1,5 +1,6 @@
 """All that Gaussian regression on a fixed basis needs to know of its rows."""
 
+import os
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
+from . import storage
 from .chunks import Chunk, reduce_chunks
 from .sinusoids import sums_of_products
 
@@ -102,3 +104,14 @@ class Statistics:
 
     def __repr__(self) -> str:
         return f"<Statistics of {self.count:,} rows and {len(self.gram):,} features>"
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.npz` archive to exactly `path`. A failure leaves an earlier file as it was."""
+        sums = {name: value for name, value in vars(self).items() if name != "basis"}
+        storage.write(path, self.basis.arrays() | sums)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> "Statistics":
+        arrays = storage.read(path)
+        basis = FourierBasis(**{name: arrays.pop(name) for name in storage.BASIS_SHAPES})
+        return cls(basis, int(arrays.pop("count")), **arrays)

@@ -1,0 +1,73 @@
+"""The file format of statistics: a NumPy `.npz` archive of plain arrays, without pickle.
+
+Files outlive the code. A change to the names, shapes or meaning of these arrays needs a new
+`VERSION`, and `read` must go on opening every earlier one. See docs/statistics_format.md.
+"""
+
+import os
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..inputs import Array
+
+FORMAT = "gpflow_nnfeatures.Statistics"
+VERSION = 1
+# Nodes, columns, terms, features and outputs are F, D, T, M and P.
+BASIS_SHAPES = {
+    "nodes": "FD",
+    "terms": "F",
+    "log_volumes": "F",
+    "lower": "D",
+    "upper": "D",
+    "margins": "TD",
+}
+SHAPES = BASIS_SHAPES | {
+    "count": "",
+    "gram": "MM",
+    "feature_sums": "M",
+    "mean": "P",
+    "projections": "MP",
+    "squares": "P",
+}
+
+
+def write(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:
+    """Write beside `path` and then rename, so that no reader meets half a file."""
+    target = Path(path).resolve()
+    temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    try:
+        with temporary.open("xb") as file:
+            np.savez(file, format=FORMAT, version=VERSION, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Array]:
+    problem = f"{path} is damaged, or is not a file that Statistics.save wrote"
+    with open(path, "rb") as file:
+        try:
+            arrays = dict(np.load(file, allow_pickle=False))
+            name, version = str(arrays.pop("format")), int(arrays.pop("version"))
+        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{problem}.") from error
+    if name == FORMAT and version > VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this release reads up to {VERSION}. "
+            "Upgrade gpflow_nnfeatures."
+        )
+    if name != FORMAT or arrays.keys() != SHAPES.keys():
+        raise ValueError(f"{problem}: it holds {sorted(arrays)}.")
+    sizes: dict[str, int] = {}
+    for key, axes in SHAPES.items():
+        array = arrays[key]
+        shape = tuple(sizes.setdefault(*pair) for pair in zip(axes, array.shape, strict=False))
+        if array.ndim != len(axes) or array.shape != shape or not np.isfinite(array).all():
+            raise ValueError(f"{problem}: `{key}` has the wrong shape or is not finite.")
+    return arrays

@@ -1,0 +1,67 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gpflow_nnfeatures.streaming import Statistics, fit_streaming
+
+# Written once, by the first release. Never regenerate it: add a file for each new version.
+VERSION_1 = Path(__file__).parent / "fixtures" / "statistics_v1.npz"
+
+
+def stored_rows():
+    i = np.arange(200)
+    X = np.stack([i / 199, i * 0.618 % 1, i * 0.755 % 1], 1)
+    return X, (10 + np.sin(4 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.1 * np.cos(i**2))[:, None]
+
+
+def test_a_version_1_file_still_means_the_same(kernel, assert_same):
+    stored, (X, Y) = Statistics.load(VERSION_1), stored_rows()
+    assert_same(stored, Statistics.from_basis((X, Y), stored.basis))
+    model = fit_streaming(stored.update((X, Y)), kernel)
+    assert model.num_data == 400
+    np.testing.assert_allclose(model.predict_f(X)[0], Y, atol=0.2)
+
+
+def test_saving_keeps_every_bit_and_the_exact_name(statistics, tmp_path):
+    statistics.save(tmp_path / "sums")
+    loaded = Statistics.load(str(tmp_path / "sums"))
+    np.testing.assert_equal(vars(loaded), vars(statistics))
+    assert os.listdir(tmp_path) == ["sums"]
+
+
+def test_a_failed_save_leaves_the_earlier_file(statistics, tmp_path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError("No space left on device")
+
+    statistics.save(tmp_path / "sums.npz")
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.raises(OSError, match="No space"):
+        (statistics + statistics).save(tmp_path / "sums.npz")
+    assert Statistics.load(tmp_path / "sums.npz").count == statistics.count
+    assert os.listdir(tmp_path) == ["sums.npz"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "version 2.*Upgrade"),
+        ({"format": "other"}, "not a file that Statistics.save wrote"),
+        ({"gram": np.eye(3)}, "wrong shape"),
+        ({"mean": [np.nan]}, "not finite"),
+        ({"mean": np.array([{}])}, "damaged"),  # It could be read only with pickle.
+    ],
+)
+def test_other_archives_are_refused(change, message, tmp_path):
+    with np.load(VERSION_1) as arrays:
+        np.savez(tmp_path / "changed.npz", **dict(arrays) | change)
+    with pytest.raises(ValueError, match=message):
+        Statistics.load(tmp_path / "changed.npz")
+
+
+@pytest.mark.parametrize("length", [0, 3, 2000])
+def test_a_truncated_file_is_refused(length, tmp_path):
+    (tmp_path / "cut.npz").write_bytes(VERSION_1.read_bytes()[:length])
+    with pytest.raises(ValueError, match="damaged"):
+        Statistics.load(tmp_path / "cut.npz")
