@@ -5,14 +5,27 @@ from . import activations, covariances, kernels, posteriors, quadrature
 from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.harmonics import SphericalHarmonicFeatures
 from .inducing_variables.neurons import NeuronFeatures
+from .inducing_variables.quadrature import QuadratureFeatures
+from .networks import from_network, kernel_ridge, neurons_from_layer, nystrom_residual, to_network
+from .streaming import BudgetWarning, Statistics, collect_statistics, fit_streaming
 
 __all__ = [
+    "BudgetWarning",
     "ConcatenatedFeatures",
     "NeuronFeatures",
+    "QuadratureFeatures",
     "SphericalHarmonicFeatures",
+    "Statistics",
     "activations",
+    "collect_statistics",
     "covariances",
+    "fit_streaming",
+    "from_network",
+    "kernel_ridge",
     "kernels",
+    "neurons_from_layer",
+    "nystrom_residual",
     "posteriors",
     "quadrature",
+    "to_network",
 ]

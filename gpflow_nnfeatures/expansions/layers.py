@@ -4,6 +4,7 @@ Weights have leading axes [M, K], for M pools of K neurons. A layer has `gram()`
 `scales()`, all for features of unit norm.
 """
 
+import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..activations import Activation, ClosedForm, Exp, Polynomial
+from ..inputs import Array
 from ..polynomials.bases import from_values
 from ..polynomials.profiles import safe_sqrt
 from .ridge import RidgeExpansion
@@ -101,6 +103,8 @@ def fixed_layer(
         direction, length = polar(w)
         space = _space(expansion, degree)._replace(profile=None)
         s = sphere_series(activation, length, b, expansion.sphere_dim, degree)
+        if tf.executing_eagerly():
+            _warn_if_linear(activation, np.abs(s), space.c.numpy())
         e = mixing[..., None] * s / (space.c + TAPER)
         return RidgeLayer(expansion, space, Ridges(direction, e=e))
 
@@ -137,6 +141,17 @@ def learned_layer(
     top = max(expansion.degrees)
     e = mixing[..., None] + tf.pad(e[..., : top + 1], [[0, 0], [0, 0], [0, max(top - degree, 0)]])
     return RidgeLayer(expansion, _space(expansion, top), Ridges(w, e=e))
+
+
+def _warn_if_linear(activation: Activation, sizes: Array, c: Array) -> None:
+    curved, rounding = sizes[..., 2:], 1e-10 * sizes.max()
+    if np.any(curved > rounding) and not np.any(curved[..., c[2:] > TAPER] > rounding):
+        warnings.warn(
+            f"{type(activation).__name__} neurons share only degrees 0 and 1 with this kernel, so "
+            "they act as linear functions. Give the neurons a bias inside σ (`offset`), give the "
+            'kernel a `bias_variance`, or use activation="learned".',
+            stacklevel=2,
+        )
 
 
 def _inside_ball(w: tf.Tensor, radius: float) -> tf.Tensor:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ..polynomials.bases import basis
 from ..polynomials.fusion import fused
 from ..polynomials.profiles import Profile
 from ..polynomials.series import series
@@ -91,8 +92,10 @@ def _scales(z: Ridges, space: Space) -> tf.Tensor:
     if z.e is not None:
         terms = space.c * tf.square(z.e)
         if space.dim is None:
-            squared_norm = tf.reduce_sum(tf.square(z.w), -1, keepdims=True)
-            terms *= tf.concat([squared_norm**n for n in range(z.e.shape[-1])], -1)
+            squared_norm = tf.reduce_sum(tf.square(z.w), -1)
+            terms *= tf.stack(
+                list(basis(squared_norm, None, z.e.shape[-1] - 1, 1 + 0 * squared_norm)), -1
+            )
         own += tf.reduce_sum(terms, -1)
     own = tf.reduce_sum(own, 1)
     if pool_size == 1 and (z.gamma is None or z.e is None):

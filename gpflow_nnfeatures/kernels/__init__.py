@@ -3,6 +3,7 @@
 from .anova import SparseANOVA
 from .dot_product import CoshDotProduct, ExpDotProduct, PowerSeries
 from .neural import NNGP, NTK
+from .quadrature import QuadratureKernel
 from .zonal import ZonalKernel, ZonalMatern, ZonalSpectrum, ZonalSquaredExponential
 
 __all__ = [
@@ -11,6 +12,7 @@ __all__ = [
     "CoshDotProduct",
     "ExpDotProduct",
     "PowerSeries",
+    "QuadratureKernel",
     "SparseANOVA",
     "ZonalKernel",
     "ZonalMatern",

@@ -173,7 +173,7 @@ def _polynomial(dim: int, t: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
 
 
 class ZonalSpectrum(ZonalKernel):
-    """τ = Σ cₙPₙ up to `max_degree`, where cₙ is the share of degree n in the trainable `masses`."""
+    """τ = Σ cₙPₙ up to `max_degree`, where cₙ is degree n's share of the trainable `masses`."""
 
     max_degree: int
 

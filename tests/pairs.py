@@ -1,0 +1,149 @@
+"""The one list of (features, kernel) pairs. A test fails when a public name is missing from it."""
+
+import warnings
+from functools import partial
+from typing import NamedTuple
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+
+import gpflow_nnfeatures as nnf
+from gpflow_nnfeatures import kernels
+from gpflow_nnfeatures.activations import BY_NAME
+
+stock = gpflow.kernels
+
+
+class Cauchy(kernels.ZonalKernel):
+    """A user's own τ."""
+
+    @staticmethod
+    def tau(t):
+        return 1 / (2 - t)
+
+
+class Swish(nnf.activations.Activation):
+    """A user's own activation."""
+
+    def __call__(self, x):
+        return x * tf.sigmoid(x)
+
+
+# Each takes the number of columns, and passes keywords such as `active_dims` on.
+ZONAL = {
+    "nngp-relu": kernels.NNGP,
+    "ntk-erf-deep": partial(kernels.NTK, activation="erf", depth=2, bias_variance=0.3),
+    "matern32": kernels.ZonalMatern,
+    "zonal-se": partial(kernels.ZonalSquaredExponential, chordal_lengthscale=0.7, variance=2.0),
+    "spectrum": partial(kernels.ZonalSpectrum, max_degree=6),
+    "arccosine1": lambda D, **kw: stock.ArcCosine(1, 2.0, np.linspace(0.5, 2, D), 0.7, **kw),
+}
+ZONAL_VARIANTS = {
+    "nngp-erf": partial(kernels.NNGP, activation="erf", weight_variance=4.0),
+    "nngp-relu-deep": partial(kernels.NNGP, depth=3, weight_variance=2.0, bias_variance=0.1),
+    "ntk-relu": kernels.NTK,
+    "matern12": partial(kernels.ZonalMatern, nu=0.5),
+    "matern52-short": partial(kernels.ZonalMatern, nu=2.5, chordal_lengthscale=0.1),
+    "matern32-sphere": partial(kernels.ZonalMatern, on_sphere=True),
+    "arccosine0": lambda D, **kw: stock.ArcCosine(0, **kw),
+    "arccosine2": lambda D, **kw: stock.ArcCosine(2, **kw),
+    "users-own": Cauchy,
+}
+EXPONENTIAL = {
+    "exp": lambda D, **kw: kernels.ExpDotProduct(1.5, np.linspace(1.2, 2, D), **kw),
+    "se": lambda D, **kw: stock.SquaredExponential(1.5, np.linspace(0.7, 2, D), **kw),
+}
+FINITE = {
+    "power-series": lambda D, **kw: kernels.PowerSeries([0.5, 0, 2, 1], **kw),
+    "polynomial": lambda D, **kw: stock.Polynomial(3, 0.5, 2.0, **kw),
+    "linear": lambda D, **kw: stock.Linear(np.linspace(0.5, 2, D), **kw),
+}
+KERNELS = {
+    **ZONAL,
+    **ZONAL_VARIANTS,
+    **EXPONENTIAL,
+    **FINITE,
+    "cosh": lambda D, **kw: kernels.CoshDotProduct(lengthscales=1.5, **kw),
+    "matern+white": lambda D, **kw: kernels.ZonalMatern(D, **kw) + stock.White(0.1),
+    "ntk+se+constant": lambda D, **kw: (
+        kernels.NTK(D, **kw) + stock.SquaredExponential(**kw) + stock.Constant()
+    ),
+    "se+linear": lambda D, **kw: stock.SquaredExponential(**kw) + stock.Linear(active_dims=[0]),
+}
+
+
+def neurons(activation, **options):
+    return partial(nnf.NeuronFeatures.from_data, activation=activation, seed=0, **options)
+
+
+def points(X, kernel, M):
+    return gpflow.inducing_variables.InducingPoints(X[:M] * 1.00001)
+
+
+def joined(*families):
+    return lambda X, kernel, M: nnf.ConcatenatedFeatures(
+        [FAMILIES[family](X, kernel, M // len(families)) for family in families]
+    )
+
+
+FAMILIES = {
+    **{name: neurons(name) for name in BY_NAME},
+    "unpooled": neurons("learned", pool_size=1),
+    "pooled-cos": neurons("cos", pool_size=2),
+    "swish": neurons(Swish()),
+    "harmonics": nnf.SphericalHarmonicFeatures.from_data,
+    "points": points,
+    "relu+points": joined("relu", "points"),
+    "cos+points": joined("points", "cos"),
+    "learned+exp": joined("learned", "exp"),
+    "learned+relu+harmonics": joined("learned", "relu", "harmonics"),
+}
+
+
+class Pair(NamedTuple):
+    family: str
+    kernel: str
+
+    def __str__(self):
+        return f"{self.family}/{self.kernel}"
+
+    @property
+    def on_sphere(self):
+        return self.kernel.endswith("sphere")
+
+    def build(self, X, num_inducing=6, width=None, **options):
+        """The features and the kernel, for data X of which the kernel sees `width` columns."""
+        kernel = KERNELS[self.kernel](width or X.shape[1], **options)
+        with warnings.catch_warnings():
+            # Many pairs are here because they are valid, not because they are any good.
+            warnings.filterwarnings("ignore", r"\w+ neurons (explain only|share only)")
+            return FAMILIES[self.family](X, kernel, num_inducing), kernel
+
+
+def product(families, kernel_names):
+    return [Pair(family, kernel) for family in families for kernel in kernel_names]
+
+
+PAIRS = [
+    *product([*BY_NAME, "harmonics", "relu+points"], ZONAL),
+    *product(["learned", "relu", "harmonics"], ZONAL_VARIANTS),
+    *product(["unpooled", "pooled-cos", "swish", "learned+relu+harmonics"], ["matern32"]),
+    *product(["points"], ["ntk-relu", "matern32", "spectrum", "exp", "cosh", "power-series"]),
+    *product(["learned", "cos", "sin", "exp", "erf", "gelu", "polynomial"], EXPONENTIAL),
+    *product(["unpooled", "pooled-cos", "cos+points", "learned+exp"], ["se"]),
+    *product(["learned", "cos", "polynomial"], ["cosh"]),
+    *product(["learned", "polynomial"], FINITE),
+    *product(["learned", "harmonics", "relu+points"], ["matern+white"]),
+    *product(["learned"], ["ntk+se+constant", "se+linear"]),
+]
+
+# One pair for each code path, for the tests that are too slow to run on all.
+REPRESENTATIVES = [
+    Pair("learned", "matern32"),
+    Pair("learned", "se"),
+    Pair("softplus", "nngp-relu"),
+    Pair("cos", "exp"),
+    Pair("harmonics", "zonal-se"),
+    Pair("relu+points", "matern32"),
+]

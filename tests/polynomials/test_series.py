@@ -1,0 +1,95 @@
+"""The series and its fused form, against SciPy, the plain recurrence and finite differences."""
+
+import math
+import re
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy.special import eval_chebyt, eval_gegenbauer
+
+from gpflow_nnfeatures.polynomials.bases import basis
+from gpflow_nnfeatures.polynomials.fusion import compile_both_ways, fused
+from gpflow_nnfeatures.polynomials.series import series
+
+
+def operands(rows, columns, degree):
+    rng = np.random.default_rng(0)
+    t = rng.uniform(-1, 1, (rows, columns))
+    t[0, :2] = 1, -1
+    shapes = (rows, degree + 1), (columns, degree + 1)
+    return [tf.constant(x) for x in (t, *(rng.standard_normal(shape) for shape in shapes))]
+
+
+def plain(t, dim, rows, columns):
+    terms = basis(t, dim, rows.shape[1] - 1, 1 + 0 * t)
+    return sum(rows[:, n, None] * columns[:, n] * term for n, term in enumerate(terms))
+
+
+def value_and_gradients(function, inputs):
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        value = function(*inputs)
+        loss = tf.reduce_sum(tf.sin(value))
+    return [value, *tape.gradient(loss, inputs)]
+
+
+def rowwise(own, shared):
+    return series(own[0], shared[0], own[1], shared[1])
+
+
+@pytest.mark.parametrize("dim", [2, 3, 10, 785])
+def test_basis_matches_scipy(dim):
+    t, order = np.linspace(-1, 1, 11), (dim - 2) / 2
+    for n, value in enumerate(basis(t, dim, 12, np.ones(11))):
+        if dim == 2:
+            true = eval_chebyt(n, t)
+        else:
+            true = eval_gegenbauer(n, order, t) / eval_gegenbauer(n, order, 1.0)
+        np.testing.assert_allclose(value, true, atol=1e-12)
+
+
+@pytest.mark.parametrize("degree", [0, 1, 9])
+@pytest.mark.parametrize("dim", [None, 2, 3, 785])
+def test_written_gradient_matches_autodiff_of_the_recurrence(dim, degree):
+    inputs = operands(4, 5, degree)
+    ours = value_and_gradients(lambda t, a, b: series(t, dim, a, b), inputs)
+    theirs = value_and_gradients(lambda t, a, b: plain(t, dim, a, b), inputs)
+    for found, true in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(found, true, atol=1e-11)
+
+
+@pytest.mark.parametrize("with_columns", [False, True])
+def test_written_gradient_matches_finite_differences(with_columns):
+    inputs = operands(2, 3, 5)[: 2 + with_columns]
+    exact, numeric = tf.test.compute_gradient(
+        lambda t, *weights: series(t, 4, *weights), inputs, delta=1e-6
+    )
+    for found, true in zip(exact, numeric, strict=True):
+        np.testing.assert_allclose(found, true, atol=1e-7)
+
+
+def test_fused_path_matches_the_recurrence_when_blocks_do_not_divide_the_rows():
+    inputs = operands(37, 1000, 6)
+    traced = tf.function(
+        lambda: value_and_gradients(lambda t, a, b: fused(rowwise, (t, a), (5, b), 1000), inputs)
+    )
+    assert "_XlaMustCompile" in str(traced.get_concrete_function().graph.as_graph_def().library)
+    theirs = value_and_gradients(lambda t, a, b: plain(t, 5, a, b), inputs)
+    for found, true in zip(traced(), theirs, strict=True):
+        np.testing.assert_allclose(found, true, atol=1e-10)
+
+
+def test_large_buffers_do_not_multiply_with_the_degree():
+    def count_large_buffers(degree):
+        t, a, b = operands(64, 512, degree)
+        spec = tf.TensorSpec.from_tensor
+        forward, backward = compile_both_ways(rowwise, ((spec(t), spec(a)), (5, spec(b))), 32)
+        count = 0
+        for function, arguments in [(forward, ([t, a], [b])), (backward, ([t, a], [b], t))]:
+            program = function.experimental_get_compiler_ir(*arguments)(stage="optimized_hlo")
+            shapes = re.findall(r"= f64\[([\d,]+)\]\S* fusion\(", program)
+            count += sum(math.prod(map(int, shape.split(","))) >= 32 * 512 for shape in shapes)
+        return count
+
+    assert 0 < count_large_buffers(16) <= count_large_buffers(3)

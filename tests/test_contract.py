@@ -1,0 +1,109 @@
+"""Every accepted pair gives a true bound, and the published recipes do not."""
+
+import inspect
+
+import gpflow
+import numpy as np
+import pytest
+import tensorflow as tf
+from gpflow.covariances import Kuf, Kuu
+from multipledispatch.conflict import ambiguities
+
+import gpflow_nnfeatures as nnf
+from gpflow_nnfeatures.inducing_variables.base import Features
+from gpflow_nnfeatures.polynomials.bases import basis, projection
+from tests.contract import assert_valid_bound, finite_gradients, regression_data
+from tests.pairs import KERNELS, PAIRS, REPRESENTATIVES
+
+
+@pytest.mark.parametrize("columns", [1, 784])
+@pytest.mark.parametrize("pair", PAIRS, ids=str)
+def test_bound_holds_before_and_after_training(pair, columns):
+    X, Y = regression_data(24, columns + pair.on_sphere * (columns == 1), 0, pair.on_sphere)
+    features, kernel = pair.build(X)
+    model = gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.05)
+    assert_valid_bound(model)
+    if isinstance(features, Features):
+        np.testing.assert_allclose(np.diag(Kuu(features, kernel)), 1, atol=1e-7)
+    # Two long steps uphill reach further than a short run of an optimizer would.
+    for _ in range(2):
+        variables = model.trainable_variables
+        gradients = finite_gradients(model.elbo, variables)
+        for variable, gradient in zip(variables, gradients, strict=True):
+            variable.assign_add(0.2 * gradient / (np.abs(gradient).max() + 1e-6))
+    assert_valid_bound(model)
+
+
+@pytest.mark.parametrize("pair", REPRESENTATIVES, ids=str)
+def test_an_optimizer_finds_no_way_above_the_evidence(pair):
+    X, Y = regression_data(30, 3)
+    features, kernel = pair.build(X, 10)
+    model = gpflow.models.SGPR((X, Y), kernel, features)
+    before = float(model.elbo())
+    gpflow.optimizers.Scipy().minimize(
+        model.training_loss, model.trainable_variables, options={"maxiter": 150}
+    )
+    assert float(model.elbo()) > before + 1
+    assert_valid_bound(model)
+
+
+def test_every_public_kernel_activation_and_family_is_listed():
+    X, _ = regression_data(24, 2, on_sphere=True)
+    listed = set()
+    # The first pair of each kernel and of each family shows which types that name builds.
+    for pair in {key: pair for pair in PAIRS for key in pair}.values():
+        for module in pair.build(X):
+            listed.update(t for part in (module, *module.submodules) for t in type(part).__mro__)
+    public = {getattr(nnf.kernels, name) for name in nnf.kernels.__all__}
+    public |= {cls for _, cls in inspect.getmembers(nnf.activations, inspect.isclass)}
+    public |= {cls for _, cls in inspect.getmembers(nnf, inspect.isclass)}
+    ours = {
+        cls
+        for cls in public
+        if inspect.isclass(cls)
+        and issubclass(cls, (gpflow.kernels.Kernel, Features, nnf.activations.Activation))
+    }
+    assert ours | {nnf.activations.Learned} <= listed
+    assert {pair.kernel for pair in PAIRS} == set(KERNELS)
+    assert set(REPRESENTATIVES) <= set(PAIRS)
+
+
+@pytest.mark.parametrize(
+    "dispatcher",
+    [Kuu, Kuf, gpflow.posteriors.get_posterior_class, gpflow.kullback_leiblers.prior_kl],
+    ids=lambda dispatcher: dispatcher.name,
+)
+def test_our_signatures_are_never_ambiguous(dispatcher):
+    assert any(Features in signature for signature in dispatcher.funcs)
+    assert not [pair for pair in ambiguities(dispatcher.funcs) if Features in pair[0] + pair[1]]
+
+
+class LiteralRecipe(Features):
+    """As published: the exact ReLU in Kuf, and a truncated series in Kuu."""
+
+    num_inducing = 20
+
+    def __init__(self, W):
+        super().__init__()
+        self.W = W
+
+    def gram(self, kernel):
+        nodes, weights, _ = projection(3, 4)
+        s, c = weights @ np.maximum(nodes, 0), kernel.coefficients(4).numpy()
+        terms = zip(s, c, basis(self.W @ self.W.T, 3, 4), strict=True)
+        return tf.constant(sum(s_n**2 / c_n * P for s_n, c_n, P in terms if c_n > 0))
+
+    def evaluate(self, kernel, X):
+        return tf.nn.relu(tf.matmul(self.W, X, transpose_b=True))
+
+
+def test_the_papers_literal_recipe_fails_the_contract():
+    X, Y = regression_data(40, 3, on_sphere=True)
+    W, _ = regression_data(20, 3, seed=1, on_sphere=True)
+    kernel = nnf.kernels.NNGP(3, on_sphere=True)
+    literal = gpflow.models.SGPR((X, Y), kernel, LiteralRecipe(W))
+    with pytest.raises(AssertionError):
+        assert_valid_bound(literal)
+    assert np.min(literal.predict_f(X)[1]) < 0
+    ours = nnf.NeuronFeatures(W, activation="relu", max_degree=4)
+    assert_valid_bound(gpflow.models.SGPR((X, Y), kernel, ours))

@@ -1,0 +1,163 @@
+"""Stock GPflow models train with our features, under GPflow's optimizers."""
+
+import gpflow
+import numpy as np
+import pytest
+import tensorflow as tf
+from gpflow.keras import tf_keras
+from gpflow.likelihoods import Bernoulli, Gaussian, Softmax
+from gpflow.optimizers import NaturalGradient, Scipy
+from scipy.stats import multivariate_normal
+
+import gpflow_nnfeatures as nnf
+from tests.contract import (
+    assert_valid_bound,
+    exact_evidence,
+    finite_gradients,
+    nystrom,
+    regression_data,
+)
+from tests.pairs import KERNELS, REPRESENTATIVES, Pair
+
+each_family = pytest.mark.parametrize("pair", REPRESENTATIVES, ids=str)
+
+
+def svgp(pair, X, likelihood, num_inducing=8, **options):
+    features, kernel = pair.build(X, num_inducing)
+    return gpflow.models.SVGP(kernel, likelihood, features, num_data=len(X), **options)
+
+
+def adam(model, loss, steps, natural_step=None, optimizer=tf_keras.optimizers.Adam):
+    if natural_step:
+        gpflow.set_trainable([model.q_mu, model.q_sqrt], False)
+    optimizer, variables = optimizer(0.05), model.trainable_variables
+
+    @tf.function(autograph=False)
+    def step():
+        if natural_step:
+            NaturalGradient(natural_step).minimize(loss, [(model.q_mu, model.q_sqrt)])
+        optimizer.apply_gradients(zip(tf.gradients(loss(), variables), variables, strict=True))
+
+    for _ in range(steps):
+        step()
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+@each_family
+def test_one_natural_step_reaches_sgpr_and_every_way_to_predict_agrees(pair, whiten):
+    X, Y = regression_data(30, 2)
+    Y = np.hstack([Y, Y**2])
+    mean_function = gpflow.functions.Linear(np.eye(2), np.ones(2))
+    model = svgp(
+        pair, X, Gaussian(0.1), whiten=whiten, num_latent_gps=2, mean_function=mean_function
+    )
+    NaturalGradient(1.0).minimize(lambda: model.training_loss((X, Y)), [(model.q_mu, model.q_sqrt)])
+    collapsed = gpflow.models.SGPR(
+        (X, Y),
+        model.kernel,
+        model.inducing_variable,
+        noise_variance=0.1,
+        mean_function=mean_function,
+    )
+    assert float(model.elbo((X, Y))) == pytest.approx(float(collapsed.elbo()), abs=1e-5)
+    for full_cov in (False, True):
+        true = collapsed.predict_f(X[:6] + 0.1, full_cov)
+        for predictor in (model, model.posterior(), collapsed.posterior()):
+            for found, value in zip(predictor.predict_f(X[:6] + 0.1, full_cov), true, strict=True):
+                np.testing.assert_allclose(found, value, atol=1e-6)
+    # Leading dimensions give one covariance for each batch.
+    mean, cov = model.predict_f((X[:6] + 0.1).reshape(2, 3, 2), full_cov=True)
+    np.testing.assert_allclose(mean[1], true[0][3:], atol=1e-6)
+    np.testing.assert_allclose(cov[1], true[1][:, 3:, 3:], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("pair", "options"),
+    [
+        (Pair("learned", "ntk-relu"), {"whiten": False}),
+        (Pair("softplus", "matern32"), {"q_diag": True}),
+        (Pair("harmonics", "matern32"), {"q_diag": True, "whiten": False}),
+    ],
+    ids=str,
+)
+def test_scipy_fits_a_regression(pair, options):
+    X, Y = regression_data(60, 1)
+    model = svgp(pair, X, Gaussian(), **options)
+    loss = model.training_loss_closure((X, Y), compile=False)
+    Scipy().minimize(loss, model.trainable_variables, options={"maxiter": 200})
+    assert np.std(model.predict_f(X)[0] - Y) < 0.2
+
+
+def test_adam_fits_three_classes_on_minibatches_of_unknown_size():
+    tf.random.set_seed(0)
+    X = regression_data(90, 2)[0]
+    labels = np.digitize(np.arctan2(*X.T), [-1, 1])[:, None]
+    model = svgp(Pair("learned", "matern32"), X, Softmax(3), num_latent_gps=3)
+    batches = iter(tf.data.Dataset.from_tensor_slices((X, labels)).repeat().batch(45))
+    adam(
+        model,
+        model.training_loss_closure(batches, compile=False),
+        100,
+        None,
+        tf.keras.optimizers.Adam,
+    )
+    assert np.mean(np.argmax(model.predict_f(X)[0], 1) == labels[:, 0]) > 0.9
+
+
+@pytest.mark.parametrize("activation", ["learned", "relu"])
+def test_natural_gradients_classify_with_coincident_and_parallel_neurons(activation):
+    X = regression_data(60, 2)[0]
+    Y = 1.0 * (X[:, :1] > X[:, 1:] ** 2)
+    features = nnf.NeuronFeatures(np.vstack([X[:4], X[:4], 2 * X[:4]]), None, activation)
+    model = gpflow.models.SVGP(nnf.kernels.NNGP(2), Bernoulli(), features)
+    adam(model, lambda: model.training_loss((X, Y)), 60, natural_step=0.3)
+    assert np.mean((model.predict_y(X)[0].numpy() > 0.5) == Y) > 0.9
+
+
+def test_adam_trains_sgpr():
+    X, Y = regression_data(40, 2)
+    features, kernel = Pair("gelu", "zonal-se").build(X, 8)
+    model = gpflow.models.SGPR((X, Y), kernel, features)
+    adam(model, model.training_loss, 100)
+    assert np.std(model.predict_f(X)[0] - Y) < 0.3
+    assert_valid_bound(model)
+
+
+@each_family
+def test_fitc_cglb_and_sgpmc(pair):
+    X, Y = regression_data(20, 2)
+    features, kernel = pair.build(X)
+    sgpr = gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.1)
+
+    cglb = gpflow.models.CGLB((X, Y), kernel, features, noise_variance=0.1, cg_tolerance=1e-6)
+    assert sgpr.elbo() - 1e-6 <= cglb.elbo() <= exact_evidence(sgpr) + 1e-6
+
+    fitc = gpflow.models.GPRFITC((X, Y), kernel, features, noise_variance=0.1)
+    covariance = nystrom(features, kernel, X)
+    np.fill_diagonal(covariance, kernel(X, full_cov=False) + 0.1)
+    true = multivariate_normal(cov=covariance).logpdf(Y[:, 0])
+    assert float(fitc.fitc_log_marginal_likelihood()) == pytest.approx(true)
+
+    sampled = gpflow.models.SGPMC((X, Y), kernel, Gaussian(0.1), inducing_variable=features)
+    sampled.V.assign(np.linspace(-1, 1, features.num_inducing)[:, None])
+    same_mean = gpflow.models.SVGP(kernel, Gaussian(), features, q_mu=sampled.V.numpy())
+    np.testing.assert_allclose(sampled.predict_f(X)[0], same_mean.predict_f(X)[0], atol=1e-12)
+    for model in (fitc, sampled):
+        finite_gradients(model.training_loss, model.trainable_variables)
+
+
+@pytest.mark.parametrize("name", ["matern12", "ntk-relu", "se", "exp"])
+@pytest.mark.parametrize("pool_size", [1, 2])
+def test_variance_is_positive_on_a_neuron_with_almost_no_noise(name, pool_size):
+    X, Y = regression_data(12, 3)
+    kernel = KERNELS[name](3)
+    features = nnf.NeuronFeatures(np.repeat(X, pool_size, 0), pool_size=pool_size)
+    likelihood = Gaussian(1e-6, variance_lower_bound=1e-12)
+    model = gpflow.models.SVGP(kernel, likelihood, features)
+    NaturalGradient(1.0).minimize(lambda: model.training_loss((X, Y)), [(model.q_mu, model.q_sqrt)])
+    collapsed = gpflow.models.SGPR((X, Y), kernel, features, likelihood=likelihood)
+    exact = gpflow.models.GPR((X, Y), kernel, likelihood=likelihood).predict_f(X)[1].numpy()
+    for predictor in (model, model.posterior(), collapsed, collapsed.posterior()):
+        variance = predictor.predict_f(X)[1].numpy()
+        assert np.all(variance > 0.9 * exact)
+        assert np.all(variance[:, 0] < 3e-6 * kernel(X, full_cov=False))
