@@ -10,10 +10,13 @@ from sklearn.utils import Tags, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .inputs import Array, check_count
-from .quadrature import check_subsets, fit_rule, group_by_width
+from .quadrature import check_subsets, fit_rule
+from .quadrature.subsets import Subsets
 
 # `fit` reads about this many numbers, from rows drawn at random.
 FIT_VALUES = 10_000_000
+# Subsets of one width take turns at this many rules. One alone would repeat its error in them all.
+MAX_RULES = 8
 ACCEPTED = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
@@ -28,7 +31,7 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     :param subsets: lists of columns. The kernel is then the sum of one such kernel per subset,
         and each subset gets an equal share of `n_components`.
 
-    After `fit`, `rules_` holds one rule per width of subset, so just one without `subsets`.
+    After `fit`, `rules_` holds the rules with their `name` and `errors`: one, without `subsets`.
     """
 
     def __init__(
@@ -53,7 +56,11 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         groups = [np.arange(X.shape[1])[None]]
         if self.subsets is not None:
             subsets = check_subsets(self.subsets, X.shape[1])
-            groups = [columns for _, columns in group_by_width(subsets)]
+            groups = [
+                columns[first::MAX_RULES]
+                for columns in _by_width(subsets)
+                for first in range(min(MAX_RULES, len(columns)))
+            ]
             share = total // len(subsets)
             if share < 2 <= len(subsets):
                 raise ValueError(
@@ -87,7 +94,7 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         X = validate_data(self, X, reset=False, **ACCEPTED)
         Z = np.zeros((X.shape[0], self._n_features_out), X.dtype)
         # Blocks that stay in the cache, yet amortise reading the nodes.
-        for rows in gen_batches(len(Z), max(512, 2**17 // Z.shape[1])):
+        for rows in gen_batches(len(Z), max(256, 2**17 // Z.shape[1])):
             self._fill(X[rows], Z[rows])
         return Z
 
@@ -105,6 +112,11 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         tags.input_tags.sparse = True
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
+
+
+def _by_width(subsets: Subsets) -> list[Array]:
+    widths = sorted({len(subset) for subset in subsets})
+    return [np.array([subset for subset in subsets if len(subset) == width]) for width in widths]
 
 
 def _dense(X: Any) -> Array:

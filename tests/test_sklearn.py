@@ -55,13 +55,21 @@ def test_reweighting_beats_random_features_threefold_on_patches_of_digits():
     digits, patches = load_digits().data / 16, image_patches((8, 8), 3)
     train, test = digits[:1200], digits[1200:1400]
     K = sum(rbf_kernel(test[:, patch], gamma=1 / 18) for patch in patches)
-    ours = QuadratureSampler(1 / 18, 180 * 36, "reweighted", 0, subsets=patches).fit(train)
+    ours = QuadratureSampler(1 / 18, 60 * 36, "reweighted", 0, subsets=patches).fit(train)
     # The baseline draws anew for each patch, so that its errors average out.
     angles = np.einsum(
-        "nsw,swf->nsf", test[:, patches], np.random.default_rng(0).normal(size=(36, 9, 90)) / 3
+        "nsw,swf->nsf", test[:, patches], np.random.default_rng(0).normal(size=(36, 9, 30)) / 3
     )
-    random = np.hstack([np.cos(angles), np.sin(angles)]).reshape(200, -1) / np.sqrt(90)
+    random = np.hstack([np.cos(angles), np.sin(angles)]).reshape(200, -1) / np.sqrt(30)
     assert 3 * rms(ours.transform(test), K) < rms(random, K)
+
+
+def test_the_default_rule_keeps_interactions_between_pixels():
+    # At this size a sparse grid has the least kernel error, is additive, and gets 5% wrong.
+    digits, labels = load_digits(return_X_y=True)
+    sampler = QuadratureSampler(1 / 18, 30 * 36, random_state=0, subsets=image_patches((8, 8), 3))
+    pipeline = make_pipeline(sampler, RidgeClassifier(1e-2)).fit(digits[::2] / 16, labels[::2])
+    assert pipeline.score(digits[1::2] / 16, labels[1::2]) > 0.975
 
 
 @pytest.mark.parametrize("container", [pd.DataFrame, np.ndarray.tolist, sparse.csr_array, np.int8])

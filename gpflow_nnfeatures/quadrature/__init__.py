@@ -27,7 +27,7 @@ from .reweighting import reweighted_grid
 from .rule import Rule, RuleUnavailable
 from .sampling import equispaced_grid, random_nodes
 from .spectra import Gaussian, Matern, RationalQuadratic, Spectrum
-from .subsets import check_subsets, group_by_width, image_patches, sliding_windows
+from .subsets import check_subsets, image_patches, sliding_windows
 
 __all__ = [
     "RULES",
@@ -42,7 +42,6 @@ __all__ = [
     "equispaced_grid",
     "error_bound",
     "fit_rule",
-    "group_by_width",
     "image_patches",
     "pair_differences",
     "random_nodes",

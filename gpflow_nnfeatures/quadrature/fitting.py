@@ -62,15 +62,14 @@ def fit_rule(
     rule: str = "auto",
     seed: Seed = None,
     *,
-    margin: float | None = None,
     signed: bool = False,
 ) -> Rule:
     """A merged rule of at most `num_features` features for X, which is measured in lengthscales.
 
+    Constant columns get no frequencies.
+
     :param X: [N, D], or a stack [N, S, D] of S subsets of columns that are to share the rule.
-    :param rule: one of `RULES`, or "auto" for the one with the least RMS error on pairs of rows.
-    :param margin: the period of an equispaced grid less the data's extent. By default the best of
-        several. Without a margin, constant columns get no frequencies.
+    :param rule: one of `RULES`, or "auto" for the least RMS error on pairs of rows, "sparse" aside.
     :param signed: let a sparse grid keep its negative weights. Otherwise it is reweighted.
     """
     check_rule(rule)
@@ -81,22 +80,23 @@ def fit_rule(
     check_size(num_features // 2, len(extent), "This rule")
     if len(extent) > MAX_COLUMNS:
         return _unfitted(len(extent), num_features, spectrum, rule, rng)
-    if margin is None:
-        # New rows will overshoot the extremes, by about as much as those overshoot the bulk.
-        bulk = np.quantile(stack[:: 1 + len(stack) // 4000], [0.005, 0.995], axis=0)
-        extent = 2 * extent - np.ptp(bulk, axis=0).max(0)
+    # New rows will overshoot the extremes, by about as much as those overshoot the bulk.
+    bulk = np.quantile(stack[:: 1 + len(stack) // 4000], [0.005, 0.995], axis=0)
+    extent = 2 * extent - np.ptp(bulk, axis=0).max(0)
     if not extent.any():  # One distinct row says nothing of the next, so expect a lengthscale.
         stack = rng.uniform(size=(1000, 1, len(extent)))
         extent = np.ones(len(extent))
-    varying = (extent > 0) | (margin is not None)
+    varying = extent > 0
     num_pairs = int(np.clip(40 * num_features, 1000, 6000))
     train, test = (pairs[:, varying] for pairs in _split_pairs(stack, num_pairs, rng))
 
     best, errors = None, dict[str, float]()
-    for kind in RULES if rule == "auto" else [rule]:
+    # A small sparse grid can have the least error and yet be useless: its nodes lie on the axes, so
+    # its features hold no interactions between columns.
+    for kind in [kind for kind in RULES if kind != "sparse"] if rule == "auto" else [rule]:
         try:
             for candidate in _candidates(
-                kind, train, extent[varying], num_features, spectrum, margin, signed, rng
+                kind, train, extent[varying], num_features, spectrum, signed, rng
             ):
                 merged = candidate.merged()
                 error = merged.rms_error(test, spectrum)
@@ -142,7 +142,6 @@ def _candidates(
     extent: Array,
     num_features: int,
     spectrum: Spectrum,
-    margin: float | None,
     signed: bool,
     rng: np.random.Generator,
 ) -> Iterator[Rule]:
@@ -160,7 +159,7 @@ def _candidates(
         yield dense_grid(dim, _dense_sizes(pairs, num_features))
     elif kind == "equispaced":
         _require(2**dim, num_features, kind, dim)
-        for gap in [2.0, 3.0, 4.5, 6.5, 10.0, 20.0] if margin is None else [margin]:
+        for gap in (2.0, 3.0, 4.5, 6.5, 10.0, 20.0):  # Between the data and their repeat.
             yield equispaced_grid(extent + gap, (num_features + 1) // 2, spectrum)
     elif kind == "sparse":
         _require(sparse_size(dim, 1), num_features, kind, dim)

@@ -81,10 +81,19 @@ class Rule:
         has_sine = self.has_sine
         # In a merged rule only the first node can lack a sine, and a slice saves a copy.
         with_sine = slice(int(not has_sine[0]), None) if has_sine[1:].all() else has_sine
-        np.cos(angles, out=out[..., : len(self.nodes)])
-        np.sin(angles[..., with_sine], out=out[..., len(self.nodes) :])
-        out *= self.amplitudes.astype(out.dtype)
+        (cosines, sines), amplitudes = _cos_and_sin(angles), self.amplitudes.astype(out.dtype)
+        cut = len(self.nodes)
+        np.multiply(cosines, amplitudes[:cut], out=out[..., :cut])
+        np.multiply(sines[..., with_sine], amplitudes[cut:], out=out[..., cut:])
         return out
+
+
+def _cos_and_sin(angles: Array) -> tuple[Array, Array]:
+    if angles.dtype == np.float32:  # NumPy vectorises these.
+        return np.cos(angles), np.sin(angles)
+    tangent = np.tan(angles / 2)  # One slow call in place of two, with an error of 1e-16.
+    shifted = 2 / (1 + tangent**2)
+    return shifted - 1, shifted * tangent
 
 
 def check_size(num_nodes: int, dim: int, what: str, remedy: str = "Ask for fewer nodes.") -> None:

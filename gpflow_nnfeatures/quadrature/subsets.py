@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..inputs import Array, check_count
+from ..inputs import check_count
 
 Subsets = tuple[tuple[int, ...], ...]
 
@@ -29,13 +29,6 @@ def check_subsets(subsets: Any, num_columns: int | None = None) -> Subsets:
             )
         checked.append(tuple(columns.tolist()))
     return tuple(checked)
-
-
-def group_by_width(subsets: Subsets) -> list[tuple[Array, Array]]:
-    """For each width W, the positions [S] in `subsets` and the columns [S, W] of those subsets."""
-    widths = np.array([len(subset) for subset in subsets])
-    groups = [np.flatnonzero(widths == width) for width in np.unique(widths)]
-    return [(group, np.array([subsets[i] for i in group])) for group in groups]
 
 
 def image_patches(

@@ -132,6 +132,15 @@ def test_a_narrow_window_turns_dot_product_waves_into_plain_neurons():
     np.testing.assert_allclose(Kuf(features, kernel, X), Kuf(neurons, kernel, X), atol=1e-8)
 
 
+def test_a_window_beats_plain_neurons_of_any_scale_under_a_dot_product_kernel():
+    kernel, x = kernels.ExpDotProduct(lengthscales=1.7), X[:, :2]
+    features = QuadratureFeatures.from_data(x, kernel, 64, "equispaced")
+    W, b = features.nodes.numpy()[0], features.phases.numpy()[0]
+    neurons = (NeuronFeatures(scale * W, b, "cos") for scale in np.geomspace(0.03, 3, 9))
+    plain = max(explained_share(layer, kernel, x) for layer in neurons)
+    assert 100 * (1 - explained_share(features, kernel, x)) < 1 - plain
+
+
 class NaivePlugIn(Features):
     """The true kernel with Kuu = I and Kuf = z(x)."""
 

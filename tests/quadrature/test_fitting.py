@@ -94,11 +94,6 @@ def test_very_few_distinct_rows_still_give_a_rule_for_their_surroundings(X):
     assert q.fit_rule(X, 40, seed=0).rms_error(differences) < 1e-4
 
 
-def test_a_margin_sets_the_period():
-    rule = q.fit_rule(np.linspace(0, 10, 50), 41, rule="equispaced", margin=3.0)
-    np.testing.assert_allclose(rule.nodes[:, 0], 2 * np.pi / 13 * np.arange(21))
-
-
 def test_a_stack_pairs_rows_within_one_subset():
     stack = np.random.default_rng(0).uniform(size=(50, 3, 2)) + 100 * np.arange(3)[:, None]
     differences = np.abs(q.pair_differences(stack, 500, seed=0))
