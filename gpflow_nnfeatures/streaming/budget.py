@@ -5,6 +5,7 @@ they are wider than they need be.
 """
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -19,32 +20,45 @@ from .survey import Survey
 NEGLIGIBLE = 1e-4  # An error that is this small a share of the variance of y is worth no warning.
 
 
-def check_residuals(survey: Survey, basis: FourierBasis, fit: Fit) -> None:
-    """Neighbouring rows share no noise, so what their residuals share is signal that was missed.
+class MissedDetail(NamedTuple):
+    share: float
+    """Of the residuals' variance."""
+    columns: list[int]
 
-    This also sees a signal that lies wholly above the highest node.
+
+def missed_detail(survey: Survey, basis: FourierBasis, fit: Fit) -> MissedDetail | None:
+    """The column or term along which neighbouring residuals agree most, if they clearly do.
+
+    Neighbouring rows share no noise, so what their residuals share is signal. This test sees even
+    a signal that lies wholly above the highest node.
     """
     residuals = survey.Y - survey.Y.mean(0)
     coefficients = np.exp(fit.log_weights / 2)[:, None] * fit.posterior.mean
     for rows, block in sinusoid_blocks(basis, survey.X):
         residuals[rows] -= block.T @ coefficients
-    # Copies of a row do share their noise.
-    distinct = np.sort(np.unique(np.hstack([survey.X, survey.Y]), axis=0, return_index=True)[1])
-    X, residuals = survey.X[distinct], residuals[distinct]
-    if np.mean(residuals**2) <= NEGLIGIBLE * survey.Y.var(0).mean():
-        return
-    shares = {}
-    for sees in (basis.margins > 0) & (survey.extent > 0):
-        if sees.any():
-            walk = residuals[KDTree(X[:, sees] / survey.extent[sees], leafsize=2).indices]
-            shares[np.sum(walk[1:] * walk[:-1]) / np.sum(walk**2)] = np.flatnonzero(sees).tolist()
-    if (share := max(shares, default=0)) > 0.1 + 3 / np.sqrt(len(X)):
-        _warn(
-            basis,
-            f"on a subsample, at least {share:.0%} of what the model takes for noise is finer "
-            f"detail along the columns {shares[share]}",
-            stacklevel=5,
-        )
+    X, residuals = survey.X[survey.distinct], residuals[survey.distinct]
+    terms = (basis.margins > 0) & (survey.extent > 0)
+    if np.mean(residuals**2) <= NEGLIGIBLE * survey.Y.var(0).mean() or not terms.any():
+        return None
+    walks = [([int(j)], np.argsort(X[:, j], kind="stable")) for j in np.flatnonzero(terms.any(0))]
+    for sees in terms[terms.sum(1) > 1]:
+        tree = KDTree(X[:, sees] / survey.extent[sees], leafsize=2)
+        walks.append((np.flatnonzero(sees).tolist(), tree.indices))
+    total = np.sum(residuals**2)
+    worst = max(
+        MissedDetail(np.sum(residuals[walk[1:]] * residuals[walk[:-1]]) / total, columns)
+        for columns, walk in walks
+    )
+    return worst if worst.share > 0.1 + 3 / np.sqrt(len(X)) else None
+
+
+def report_missed_detail(basis: FourierBasis, missed: MissedDetail) -> None:
+    _warn(
+        basis,
+        f"on a subsample, at least {missed.share:.0%} of what the model takes for noise is finer "
+        f"detail along the columns {missed.columns}",
+        stacklevel=5,
+    )
 
 
 def check_weakest_features(statistics: Statistics, fit: Fit) -> None:

@@ -87,6 +87,9 @@ class Evidence:
         self.basis = statistics.basis
         self.squares, self.dims = self.basis.density_arguments(measure.alpha > 0)
         self.feature_nodes = self.basis.feature_nodes
+        # All N rows pin down the noise, and only M features the rest. This evens the curvature.
+        self.scale = np.ones(len(given))
+        self.scale[0] = min(1.0, np.sqrt(30 / statistics.count))
 
     def __call__(self, theta: Array) -> Fit:
         measure, terms, step = self.measure, self.basis.terms, 1e-5
@@ -144,41 +147,53 @@ class Evidence:
         resolved = bandwidths > 0
         finest = 1 / (bandwidths * np.sqrt(resolved.sum(1, keepdims=True)))[resolved]
         span = (self.basis.upper - self.basis.lower + self.basis.margins)[resolved]
-        longest = 100 * np.maximum(span, finest)
-        propose(
-            measure.lengthscales[resolved],
-            np.minimum(4 * finest, span),
-            np.minimum(finest / 2, span),
-            longest,
-        )
+        # Terms on the same columns must start apart, or they would move as one.
+        kinds = np.unique(measure.sees, axis=0, return_inverse=True)[1]
+        twins = np.tril(kinds[:, None] == kinds).sum(1)[np.nonzero(resolved)[0]]
+        start, least = np.minimum(finest * 4.0**twins, span), np.minimum(finest / 2, span)
+        propose(measure.lengthscales[resolved], start, least, 100 * np.maximum(span, finest))
         space = np.where(counts[:, None], sums / np.maximum(counts, 1)[:, None], given[:, None])
         return space[:, 0], space[:, 1], space[:, 2]
 
     def maximise(self, limits: Array, tolerance: float, start: Array | None = None) -> Fit:
         """The best θ within `limits` [2, len(θ)], once steps gain less than `tolerance` nats."""
-        cold, least, greatest = (np.clip(theta, *limits) for theta in self.search_space())
-        start = np.clip(cold if start is None else start, least, greatest)
-        # All N rows pin down the noise, and only M features the rest. This evens the curvature.
-        scale = np.ones(len(start))
-        scale[0] = min(1.0, np.sqrt(30 / self.statistics.count))
-        history = [np.inf]
+        cold, *box = (np.clip(theta, *limits) for theta in self.search_space())
+        fit = self(np.clip(cold if start is None else start, *box))
+        # Settle the noise first. While it is too high, it hides the detail that keeps ℓ short.
+        for _ in range(2):
+            ratio = fit.posterior.misfit / (self.statistics.count * len(self.statistics.mean))
+            theta = np.r_[fit.theta[0] + np.log(max(ratio, 1e-6)), fit.theta[1:]]
+            fit = self(np.clip(theta, *box))
+        while True:  # L-BFGS can stall on a slope, until its memory is cleared.
+            before, fit = fit, self._climb(fit, box, tolerance)
+            slope = np.clip(fit.theta + fit.gradient * self.scale / 100, *box) - fit.theta
+            gain = fit.posterior.log_evidence - before.posterior.log_evidence
+            if not (gain > tolerance and np.abs(slope).max() > 0.03):
+                return fit
+
+    def _climb(self, best: Fit, box: list[Array], tolerance: float) -> Fit:
+        # L-BFGS-B's first step is the whole gradient, which would leap to a corner of the box.
+        unit = max(float(np.linalg.norm(best.gradient * self.scale)), 1.0)
+        origin, first, history = best.theta, best, [best.posterior.log_evidence]
 
         def loss(x: Array) -> tuple[float, Array]:
-            fit = self(x * scale)
-            return -fit.posterior.log_evidence, -fit.gradient * scale
+            nonlocal best
+            fit = self(origin + x * self.scale) if x.any() else first
+            best = max(best, fit, key=lambda fit: fit.posterior.log_evidence)
+            return -fit.posterior.log_evidence / unit, -fit.gradient * self.scale / unit
 
-        def stop_when_flat(intermediate_result: optimize.OptimizeResult) -> None:
-            history.append(intermediate_result.fun)
-            if len(history) > 3 and history[-4] - history[-1] < tolerance:
+        def stop_when_flat(_: Array) -> None:
+            history.append(best.posterior.log_evidence)
+            if len(history) > 3 and history[-1] - history[-4] < tolerance:
                 raise StopIteration
 
-        result = optimize.minimize(
+        optimize.minimize(
             loss,
-            start / scale,
+            np.zeros(len(origin)),
             method="L-BFGS-B",
             jac=True,
-            bounds=optimize.Bounds(least / scale, greatest / scale),
+            bounds=optimize.Bounds(*((side - origin) / self.scale for side in box)),
             callback=stop_when_flat,
-            options={"maxiter": 500, "ftol": 0, "maxcor": 30},
+            options={"maxiter": 500, "ftol": 0, "gtol": 0, "maxcor": 30},
         )
-        return self(result.x * scale)
+        return best

@@ -1,26 +1,34 @@
-"""Choose the nodes, and each term's share of them, from a subsample.
+"""Choose the nodes from a subsample.
 
-Every term gets a lattice. Its period is the data's extent plus a gap, which keeps one edge of the
-data from seeing the other. A node's worth is the variance that it would explain, and the worthiest
-are kept, whichever term they belong to. Worth needs hyperparameters and those need nodes, so the
-two are fitted in turn.
+Good nodes need the hyperparameters and those need nodes, so the two are fitted in turn.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
 from ..kernels.spectral import SpectralMeasure
-from ..quadrature.sampling import lattice
-from .budget import check_residuals
+from .budget import MissedDetail, missed_detail, report_missed_detail
 from .evidence import NOISE_FLOOR, Evidence, limits_of, posterior
+from .lattices import best_lattices
 from .statistics import Statistics
 from .survey import Survey
 
-ROUNDS = 2
-GAPS = (2.0, 3.0, 4.5, 7.0, 11.0, 18.0)  # In lengthscales.
+MAX_ROUNDS = 4
+WORTHWHILE = 0.03  # The gain, in nats per row, for which a round earns another.
+
+
+class Trial(NamedTuple):
+    """What one set of nodes made of the subsample."""
+
+    score: float
+    """The log evidence per row and output."""
+    theta: Array
+    novelty: Array
+    missed: MissedDetail | None
 
 
 def choose_nodes(survey: Survey, measure: SpectralMeasure, num_features: int) -> FourierBasis:
@@ -28,22 +36,48 @@ def choose_nodes(survey: Survey, measure: SpectralMeasure, num_features: int) ->
     spreads = survey.Y.var(0)
     spread = spreads.mean() or 1.0
     survey = replace(survey, Y=survey.Y * np.sqrt(spread / np.where(spreads > 0, spreads, spread)))
-
-    limits, theta = limits_of(measure), np.log(measure.values().numpy())
+    limits, num_terms = limits_of(measure), len(measure.variance)
     term, column = np.nonzero(measure.sees & (survey.extent > 0))
-    theta[measure.lengthscales[term, column]] = np.log(survey.extent[column] / 20)
-    theta[measure.variance], theta[0] = np.log(spread / len(measure.variance)), np.log(spread / 4)
-    theta = np.clip(theta, *limits)
-    basis = _best_lattices(survey, measure, theta, np.ones(len(measure.variance)), num_features)
-    for done in range(ROUNDS):
-        evidence = Evidence(Statistics.from_basis((survey.X, survey.Y), basis), measure, theta)
-        fit = evidence.maximise(limits, tolerance=1.0, start=theta if done else None)
-        theta, novelty = (
-            fit.theta,
-            _novelty(evidence.statistics, fit.log_weights, fit.noise, survey),
+    lengthscales, log_extents = measure.lengthscales[term, column], np.log(survey.extent[column])
+
+    def attempt(theta: Array, novelty: Array, budget: int, is_fitted: bool) -> Trial:
+        basis = best_lattices(survey, measure, np.clip(theta, *limits), novelty, budget)
+        statistics = Statistics.from_basis((survey.X, survey.Y), basis, progress=False)
+        fit = Evidence(statistics, measure, theta).maximise(
+            limits, 1.0, theta if is_fitted else None
         )
-        fitted, basis = basis, _best_lattices(survey, measure, theta, novelty, num_features)
-    check_residuals(survey, fitted, fit)
+        return Trial(
+            fit.posterior.log_evidence / survey.Y.size,
+            fit.theta,
+            _novelty(statistics, fit.log_weights, fit.noise, survey),
+            missed_detail(survey, basis, fit),
+        )
+
+    def guess(cells: int, budget: int) -> Trial:
+        theta = np.log(measure.values().numpy())
+        theta[lengthscales] = log_extents - np.log(cells)
+        theta[measure.variance], theta[0] = np.log(spread / num_terms), np.log(spread / 4)
+        return attempt(theta, np.ones(num_terms), budget, False)
+
+    # A narrow gap forces short lengthscales on a smooth function, and they ask for a narrow gap.
+    # So a smooth guess competes too. It needs fewer features.
+    smooth = guess(2, min(num_features, max(num_features // 4, 128, 3 * num_terms)))
+    best = max(guess(20, num_features), smooth, key=lambda trial: trial.score)
+    for done in range(MAX_ROUNDS):
+        theta = best.theta.copy()
+        if best.missed:
+            # No fit asks for frequencies that it has never seen, so stretch the lattice that way.
+            along = np.isin(column, best.missed.columns)
+            np.minimum.at(theta, lengthscales[along], log_extents[along] - np.log(40 * 2**done))
+        trial = attempt(theta, best.novelty, num_features, not best.missed)
+        gain = trial.score - best.score
+        if gain > -WORTHWHILE / 3:
+            best = trial
+        if gain < WORTHWHILE:
+            break
+    basis = best_lattices(survey, measure, best.theta, best.novelty, num_features)
+    if best.missed:
+        report_missed_detail(basis, best.missed)
     return basis
 
 
@@ -63,72 +97,3 @@ def _novelty(statistics: Statistics, log_weights: Array, noise: float, survey: S
         weakest = (terms == term) & (weights <= np.quantile(weights[terms == term], 0.3))
         novelty[term] = (beside_others[weakest].sum() + 1e-6) / (alone[weakest].sum() + 1e-6)
     return np.maximum(novelty / novelty.max(), 1e-3)
-
-
-def _best_lattices(
-    survey: Survey, measure: SpectralMeasure, theta: Array, novelty: Array, num_features: int
-) -> FourierBasis:
-    """Widen the gap for as long as that gains more than the lower frequencies lose."""
-    values = np.exp(theta)
-    # All rows may reveal a term that the subsample is too small to show.
-    signals = novelty * values[measure.variance] / values[0] + 30 / len(survey.X)
-    least = np.inf
-    for gap in GAPS:
-        cost, candidate = _lattices(survey, measure, values, signals, num_features, gap)
-        if cost >= least:
-            break
-        least, basis = cost, candidate
-    return basis
-
-
-def _lattices(
-    survey: Survey,
-    measure: SpectralMeasure,
-    values: Array,
-    signals: Array,
-    num_features: int,
-    gap: float,
-) -> tuple[float, FourierBasis]:
-    """The basis for one gap, and a rough count of the nats by which it misses the exact GP."""
-    extent, lengthscales = survey.extent, values[measure.lengthscales]
-    # A lengthscale far beyond the extent must not spend all nodes outside the data.
-    scales = np.minimum(lengthscales, extent * gap / 4)
-    num_waves = (num_features - len(signals)) // 2
-    varying = measure.sees & (extent > 0)
-    # A term that once lost all its nodes could never show its worth again.
-    shares = varying.sum(1) ** 2
-    reserved = (num_waves - len(signals)) * shares // (4 * shares.sum() + 1)
-    pools, worths, cost = [], [], 0.0
-    for term, sees in enumerate(varying):
-        spectrum, scale = measure.spectrum(term, values), scales[term, sees]
-        spacings = 2 * np.pi / (extent[sees] / scale + gap)
-        unit = lattice(spacings, 2 * num_waves) if sees.any() else np.zeros((1, 0))
-        masses = np.exp(spectrum.log_density(unit) + np.log(spacings).sum())
-        beyond_pool = max(0, 1 + masses[0] - 2 * masses.sum())
-        nodes, worth = unit[1:] / scale, 2 * signals[term] * masses[1:]
-        # On whole numbers, say, frequencies above π only repeat those below.
-        worth[(np.abs(nodes) * survey.grid_steps[sees] > np.pi).any(1)] *= 1e-3
-        worth[: 1 + reserved[term]] = np.inf
-        pools.append(nodes)
-        worths.append(worth)
-        cells = 1 + extent[sees] / scale
-        edge_cells = np.minimum(np.prod(cells) / cells, num_waves)
-        across_gap = spectrum.kernel(gap * scale / lengthscales[term, sees])
-        cost += 10 * edge_cells @ across_gap + survey.count * signals[term] * beyond_pool / 2
-
-    worth = np.concatenate(worths)
-    kept = np.zeros(len(worth), bool)
-    kept[np.argsort(-worth, kind="stable")[:num_waves]] = True
-    cost += survey.count * worth[~kept].sum() / 2
-    chosen = []
-    masks = np.split(kept, np.cumsum([len(pool) for pool in pools]))
-    for pool, mask, sees in zip(pools, masks, varying, strict=False):
-        chosen.append(np.zeros((1 + mask.sum(), len(extent))))
-        chosen[-1][1:, sees] = pool[mask]
-    log_volumes = [np.log(1.0 + nodes.any(1)) for nodes in chosen]  # ±ω are one node.
-
-    # Later rows may overshoot the first, so the box takes a little of the gap.
-    slack = np.minimum(gap * np.where(measure.sees, scales, np.inf).min(0) / 6, extent / 10)
-    margins = np.where(extent > 0, gap * scales / 2 - slack, lengthscales) * measure.sees
-    lower, upper = survey.lower - slack, survey.upper + slack
-    return cost, FourierBasis.from_terms(chosen, log_volumes, lower, upper, margins)

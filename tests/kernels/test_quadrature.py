@@ -112,10 +112,14 @@ def test_the_data_are_never_repeated_with_confidence(rule, num_features, offset)
     np.testing.assert_allclose(variance, 1)
 
 
-def test_batch_dimensions_and_compiled_gradients(kernel):
+def test_batch_dimensions(kernel):
     A, B = MIXED.reshape(2, 12, 3), MIXED[::2].reshape(3, 4, 3)
     np.testing.assert_allclose(tf.reshape(kernel(A, B), [24, 12]), kernel(MIXED, MIXED[::2]))
     np.testing.assert_allclose(kernel(A)[1], kernel(A[1]), atol=1e-12)
+
+
+def test_compiled_gradients_are_finite_across_the_window():
+    kernel = QuadratureKernel.from_data(X, SparseANOVA([[0], [2, 1]], Matern32()), 40, "sobol", 0)
 
     def gradients(inputs):
         with tf.GradientTape() as tape:

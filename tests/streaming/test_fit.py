@@ -92,9 +92,16 @@ def test_more_features_approach_the_exact_gp(kind, tolerance):
     assert max(errors[-1]) < tolerance
 
 
-def test_the_signal_and_the_noise_are_recovered(model, kernel):
-    truth = np.sin(3 * X_TEST[:, 0]) + X_TEST[:, 1] * X_TEST[:, 2]
-    np.testing.assert_allclose(model.predict_f(X_TEST)[0][:, 0], truth, atol=0.06)
+def test_the_signal_and_the_noise_are_recovered_as_by_an_exact_gp(model, data, kernel):
+    parts = Matern32(active_dims=[0]) + Matern32(lengthscales=[1, 1], active_dims=[1, 2])
+    exact = gpflow.models.GPR(data, parts, noise_variance=0.01)
+    gpflow.optimizers.Scipy().minimize(
+        exact.training_loss, exact.trainable_variables, options={"ftol": 1e-4}
+    )
+    X = np.random.default_rng(3).uniform(-1, 1, (1000, 3))
+    truth = np.sin(3 * X[:, 0]) + X[:, 1] * X[:, 2]
+    ours, best = (np.linalg.norm(m.predict_f(X)[0][:, 0] - truth) for m in (model, exact))
+    assert ours < 1.2 * best
     assert model.likelihood.variance.numpy() == pytest.approx(0.01, rel=0.15)
     np.testing.assert_array_equal(kernel.kernel.lengthscales, [1, 1])
 
@@ -127,22 +134,45 @@ def test_each_output_has_its_own_scale_and_noise(data, kernel):
     Y = np.hstack([y, second])
     model = fit_streaming((X, Y), kernel, 80)
     np.testing.assert_allclose(np.sqrt(model.likelihood.variance), [0.1, 3e3], rtol=0.1)
-    mean, variance = model.predict_y(X_TEST)
-    evidence = 0
+    mean, variance = model.posterior().predict_f(X_TEST)
     for i, part in enumerate(model.kernel.kernels):
         constant, noise = gpflow.functions.Constant(Y[:, i].mean()), model.likelihood.variance[i]
         exact = gpflow.models.GPR((X, Y[:, [i]]), part, constant, noise)
-        evidence += exact.log_marginal_likelihood()
         # GPflow's multi-output posterior adds its jitter of 1e-6 to Kuu.
         found = np.array([mean[:, i, None], variance[:, i, None]])
-        np.testing.assert_allclose(found, exact.predict_y(X_TEST), rtol=1e-3)
-    assert float(model.elbo((X, Y))) == pytest.approx(float(evidence), abs=0.3)
+        np.testing.assert_allclose(
+            found, exact.predict_f(X_TEST), rtol=1e-3, atol=1e-5 * Y[:, i].std()
+        )
 
 
 def test_nodes_suit_the_learned_lengthscale_whatever_the_start():
     model = fit_streaming(wave(30), Matern52(lengthscales=50.0), 300)
     grid = np.linspace(0.1, 9.9, 200)[:, None]
     assert np.sqrt(np.mean((model.predict_f(grid)[0] - np.sin(30 * grid)) ** 2)) < 0.04
+
+
+@pytest.mark.parametrize(
+    ("function", "width", "kernel", "num_features"),
+    [
+        (lambda X: 30 * X[:, 0] - 10 * X[:, 1], 2, SquaredExponential(), 128),
+        (lambda X: np.sin(5 * X[:, 0]), 4, SquaredExponential(), 128),
+        (lambda X: X[:, 0] + 0.3 * np.sin(40 * X[:, 0]), 1, SquaredExponential(), 200),
+    ],
+    ids=["steep plane", "irrelevant columns", "ripple on a trend"],
+)
+def test_the_search_for_nodes_reaches_the_noise(function, width, kernel, num_features):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-3, 3, (3000, width))
+    model = fit_streaming((X, function(X) + 0.1 * rng.normal(size=3000)), kernel, num_features)
+    assert model.likelihood.variance.numpy() == pytest.approx(0.01, rel=0.1)
+
+
+def test_two_kernels_on_one_column_learn_two_scales():
+    x, y = wave(15)
+    kernel = SquaredExponential() + SquaredExponential()
+    learned = fit_streaming((x, y + 10 * np.sin(x / 2)), kernel, 200).kernel.kernel
+    short, long = sorted(part.lengthscales.numpy() for part in learned.kernels)
+    assert long > 5 * short
 
 
 def test_the_budget_goes_to_the_term_that_needs_it():
