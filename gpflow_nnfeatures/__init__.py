@@ -1,7 +1,8 @@
 """Neurons, quadrature features and spherical harmonics as inducing variables for GPflow."""
 
 # Importing `covariances` and `posteriors` registers our features with GPflow.
-from . import activations, covariances, kernels, posteriors, quadrature
+from . import activations, covariances, kernels, plotting, posteriors, quadrature
+from .diagnostics import diagnose
 from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.harmonics import SphericalHarmonicFeatures
 from .inducing_variables.neurons import NeuronFeatures
@@ -19,12 +20,14 @@ __all__ = [
     "activations",
     "collect_statistics",
     "covariances",
+    "diagnose",
     "fit_streaming",
     "from_network",
     "kernel_ridge",
     "kernels",
     "neurons_from_layer",
     "nystrom_residual",
+    "plotting",
     "posteriors",
     "quadrature",
     "to_network",

@@ -92,20 +92,37 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **ACCEPTED)
-        Z = np.zeros((X.shape[0], self._n_features_out), X.dtype)
+        Z = np.empty((X.shape[0], self._n_features_out), X.dtype)
         # Blocks that stay in the cache, yet amortise reading the nodes.
-        for rows in gen_batches(len(Z), max(256, 2**17 // Z.shape[1])):
-            self._fill(X[rows], Z[rows])
+        blocks = list(gen_batches(len(Z), max(256, 2**16 // Z.shape[1])))
+        if self._groups is None:
+            self._fill_whole_rows(X, Z, blocks)
+        else:
+            for rows in blocks:
+                self._fill_subsets([_columns(X[rows], group) for group in self._groups], Z[rows])
         return Z
 
-    def _fill(self, X: Any, Z: Array) -> None:
-        tables = [X] if self._groups is None else [_columns(X, group) for group in self._groups]
+    def _fill_whole_rows(self, X: Any, Z: Array, blocks: list[slice]) -> None:
+        """With sines as shifted cosines, each step is one loop over a whole block of Z."""
+        rule = self.rules_[0]
+        nodes = np.zeros((X.shape[1], Z.shape[1]), Z.dtype)
+        phases, amplitudes = np.zeros((2, *Z[blocks[0]].shape), Z.dtype)
+        used = slice(rule.num_features)
+        nodes[:, used] = self._scales[0] * np.vstack([rule.nodes, rule.nodes[rule.has_sine]]).T
+        phases[:, len(rule.nodes) :], amplitudes[:, used] = np.pi / 2, rule.amplitudes
+        for rows in blocks:
+            block = X[rows] @ nodes
+            block -= phases[: len(block)]
+            np.multiply(np.cos(block, out=block), amplitudes[: len(block)], out=Z[rows])
+
+    def _fill_subsets(self, tables: list[Array], Z: Array) -> None:
         start = 0
         for table, rule, scale in zip(tables, self.rules_, self._scales, strict=True):
             shape = (*table.shape[:-1], rule.num_features)
             stop = start + int(np.prod(shape[1:]))
             rule.features(table, scale, out=Z[:, start:stop].reshape(shape))
             start = stop
+        Z[:, start:] = 0
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

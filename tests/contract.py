@@ -1,5 +1,7 @@
 """What every accepted pair of features and kernel must satisfy."""
 
+import copy
+
 import gpflow
 import numpy as np
 import tensorflow as tf
@@ -41,9 +43,33 @@ def exact_evidence(model):
     return norm.logpdf(np.linalg.solve(lower, Y)).sum() - np.log(np.diag(lower)).sum()
 
 
+class Evaluated(gpflow.inducing_variables.InducingVariables):
+    """Kuu and Kuf of an SGPR, computed once for all the checks."""
+
+    def __init__(self, model):
+        features, kernel = model.inducing_variable, model.kernel
+        self.Kuu, self.Kuf = (
+            Kuu(features, kernel, jitter=1e-6),
+            Kuf(features, kernel, model.data[0]),
+        )
+
+    num_inducing = property(lambda self: self.Kuu.shape[0])
+    shape = property(lambda self: (self.num_inducing, None, 1))
+
+
+Kuu.add((Evaluated, gpflow.kernels.Kernel), lambda evaluated, kernel, jitter: evaluated.Kuu)
+Kuf.add((Evaluated, gpflow.kernels.Kernel, object), lambda evaluated, kernel, X: evaluated.Kuf)
+
+
+def evaluated(model):
+    model = copy.copy(model)
+    model.inducing_variable = Evaluated(model)
+    return model
+
+
 def assert_valid_bound(model, tolerance=1e-7):
     """For an SGPR. The tolerance is the rounding of kernels with a cusp, such as Matérn 1/2."""
-    X = model.data[0].numpy()
+    model, X = evaluated(model), model.data[0].numpy()
     assert residual_eigenvalue(model.inducing_variable, model.kernel, X) >= -tolerance
     evidence = exact_evidence(model)
     slack = tolerance * (len(X) + abs(evidence))

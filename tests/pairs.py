@@ -70,7 +70,21 @@ KERNELS = {
         kernels.NTK(D, **kw) + stock.SquaredExponential(**kw) + stock.Constant()
     ),
     "se+linear": lambda D, **kw: stock.SquaredExponential(**kw) + stock.Linear(active_dims=[0]),
+    "anova-se": lambda D, **kw: kernels.SparseANOVA(subsets(D), stock.SquaredExponential(), **kw),
+    "anova-exp": lambda D, **kw: kernels.SparseANOVA(subsets(D), kernels.ExpDotProduct(), **kw),
+    "anova-zonal": lambda D, **kw: kernels.SparseANOVA(
+        [[0], [D - 1]][:D], kernels.ZonalMatern(1), shared=True, **kw
+    ),
+    # `Pair.build` turns these into QuadratureKernels.
+    "rule:se": EXPONENTIAL["se"],
+    "rule:matern32": lambda D, **kw: stock.Matern32(**kw),
+    "rule:rq+white": lambda D, **kw: stock.RationalQuadratic(**kw) + stock.White(0.1),
+    "rule:anova": lambda D, **kw: kernels.SparseANOVA(subsets(D), stock.Matern52(), **kw),
 }
+
+
+def subsets(D):
+    return [[0], [0, D - 1]] if D > 1 else [[0]]
 
 
 def neurons(activation, **options):
@@ -93,6 +107,7 @@ FAMILIES = {
     "pooled-cos": neurons("cos", pool_size=2),
     "swish": neurons(Swish()),
     "harmonics": nnf.SphericalHarmonicFeatures.from_data,
+    "quadrature": partial(nnf.QuadratureFeatures.from_data, seed=0),
     "points": points,
     "relu+points": joined("relu", "points"),
     "cos+points": joined("points", "cos"),
@@ -115,6 +130,9 @@ class Pair(NamedTuple):
     def build(self, X, num_inducing=6, width=None, **options):
         """The features and the kernel, for data X of which the kernel sees `width` columns."""
         kernel = KERNELS[self.kernel](width or X.shape[1], **options)
+        if self.kernel.startswith("rule:"):
+            kernel = kernels.QuadratureKernel.from_data(X, kernel, 3 * num_inducing, seed=0)
+            num_inducing = kernel.rank
         with warnings.catch_warnings():
             # Many pairs are here because they are valid, not because they are any good.
             warnings.filterwarnings("ignore", r"\w+ neurons (explain only|share only)")
@@ -126,11 +144,13 @@ def product(families, kernel_names):
 
 
 PAIRS = [
-    *product([*BY_NAME, "harmonics", "relu+points"], ZONAL),
+    *product([*BY_NAME, "harmonics", "quadrature", "relu+points"], ZONAL),
     *product(["learned", "relu", "harmonics"], ZONAL_VARIANTS),
     *product(["unpooled", "pooled-cos", "swish", "learned+relu+harmonics"], ["matern32"]),
     *product(["points"], ["ntk-relu", "matern32", "spectrum", "exp", "cosh", "power-series"]),
     *product(["learned", "cos", "sin", "exp", "erf", "gelu", "polynomial"], EXPONENTIAL),
+    *product(["quadrature"], [*EXPONENTIAL, "cosh", "ntk-relu", "matern32-sphere", "se+linear"]),
+    *product(["quadrature"], [name for name in KERNELS if name.startswith(("anova", "rule:"))]),
     *product(["unpooled", "pooled-cos", "cos+points", "learned+exp"], ["se"]),
     *product(["learned", "cos", "polynomial"], ["cosh"]),
     *product(["learned", "polynomial"], FINITE),
@@ -146,4 +166,6 @@ REPRESENTATIVES = [
     Pair("cos", "exp"),
     Pair("harmonics", "zonal-se"),
     Pair("relu+points", "matern32"),
+    Pair("quadrature", "se"),
+    Pair("quadrature", "rule:matern32"),
 ]

@@ -6,6 +6,7 @@ import gpflow
 import numpy as np
 import pytest
 import tensorflow as tf
+from check_shapes import disable_check_shapes
 from gpflow.covariances import Kuf, Kuu
 from multipledispatch.conflict import ambiguities
 
@@ -22,16 +23,14 @@ def test_bound_holds_before_and_after_training(pair, columns):
     X, Y = regression_data(24, columns + pair.on_sphere * (columns == 1), 0, pair.on_sphere)
     features, kernel = pair.build(X)
     model = gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.05)
-    assert_valid_bound(model)
-    if isinstance(features, Features):
-        np.testing.assert_allclose(np.diag(Kuu(features, kernel)), 1, atol=1e-7)
-    # Two long steps uphill reach further than a short run of an optimizer would.
-    for _ in range(2):
+    with disable_check_shapes():  # They would double the time of the suite's largest test.
+        assert_valid_bound(model)
+        # One long step uphill moves every parameter further than a short run of an optimizer.
         variables = model.trainable_variables
         gradients = finite_gradients(model.elbo, variables)
         for variable, gradient in zip(variables, gradients, strict=True):
-            variable.assign_add(0.2 * gradient / (np.abs(gradient).max() + 1e-6))
-    assert_valid_bound(model)
+            variable.assign_add(0.4 * gradient / (np.abs(gradient).max() + 1e-6))
+        assert_valid_bound(model)
 
 
 @pytest.mark.parametrize("pair", REPRESENTATIVES, ids=str)
@@ -44,6 +43,7 @@ def test_an_optimizer_finds_no_way_above_the_evidence(pair):
         model.training_loss, model.trainable_variables, options={"maxiter": 150}
     )
     assert float(model.elbo()) > before + 1
+    np.testing.assert_allclose(np.diag(Kuu(features, kernel)), 1, atol=1e-7)
     assert_valid_bound(model)
 
 

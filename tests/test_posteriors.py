@@ -11,7 +11,7 @@ from gpflow.posteriors import IndependentPosteriorSingleOutput, create_posterior
 from tests.contract import regression_data
 from tests.pairs import Pair
 
-ORTHONORMAL = [Pair("harmonics", "matern32"), Pair("harmonics", "matern+white")]
+ORTHONORMAL = [Pair("harmonics", "matern32"), Pair("quadrature", "rule:rq+white")]
 
 
 @pytest.mark.parametrize("whiten", [False, True])

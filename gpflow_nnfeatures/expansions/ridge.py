@@ -33,7 +33,7 @@ class Embedding(NamedTuple):
 
     e: tf.Tensor
     amplitude: tf.Tensor
-    shift: tf.Tensor | None = None
+    shift: Any = None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Several families of features, or inducing points, as one set of inducing variables."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import gpflow
 import numpy as np
@@ -37,7 +37,7 @@ class ConcatenatedFeatures(Features):
 
     @property
     def num_inducing(self) -> int:
-        return sum(part.shape[0] for part in self.parts)
+        return sum(_size(part) for part in self.parts)
 
     def covered(self, kernel: Kernel) -> Kernel:
         return kernel
@@ -69,7 +69,7 @@ class ConcatenatedFeatures(Features):
         for i, (part, (index, k)) in enumerate(zip(self.parts, covered, strict=True)):
             row = [tf.transpose(blocks[j][i]) for j in range(i)] + [Kuu(part, k)]
             for other, (other_index, _) in zip(self.parts[i + 1 :], covered[i + 1 :], strict=True):
-                independent = tf.zeros([part.shape[0], other.shape[0]], tf.float64)
+                independent = tf.zeros([_size(part), _size(other)], tf.float64)
                 row.append(_cross(part, other, k) if index == other_index else independent)
             blocks.append(row)
         scales = self._scales(covered)
@@ -92,6 +92,10 @@ class ConcatenatedFeatures(Features):
             for part, (_, k) in zip(self.parts, covered, strict=True)
         ]
         return tf.concat(scales, 0)
+
+
+def _size(part: Part) -> int:
+    return part.Z.shape[0] if isinstance(part, InducingPoints) else part.num_inducing
 
 
 def _cross(part: Part, other: Part, kernel: Kernel) -> tf.Tensor:
@@ -132,13 +136,13 @@ def per_summand(
             gpflow.set_trainable(parts[index], False)
         elif not isinstance(k, gpflow.kernels.White):
             others.append(index)
-    remaining = num_inducing - sum(part.shape[0] for part in parts.values())
+    remaining = num_inducing - sum(_size(part) for part in parts.values())
     if remaining < len(others):
         needed = num_inducing - remaining + len(others)
         raise ValueError(f"This sum of kernels needs num_inducing of at least {needed}.")
     for position, index in enumerate(others):
         parts[index] = build(kernel.kernels[index], remaining // (len(others) - position))
-        remaining -= parts[index].num_inducing
+        remaining -= _size(parts[index])
     if len(parts) == len(others) == 1:
-        return parts[others[0]]
+        return cast(Features, parts[others[0]])
     return ConcatenatedFeatures([parts[index] for index in sorted(parts)], sorted(parts))

@@ -24,6 +24,8 @@ MAX_DEGREE = 1024
 class SphericalHarmonicFeatures(Features):
     """The first `counts[n]` harmonics of each degree n, scaled by √cₙ so that Kuu = I."""
 
+    input_dim: int
+
     def __init__(self, input_dim: int, counts: Sequence[int], name: str | None = None) -> None:
         super().__init__(check_count(input_dim, "input_dim"), name)
         self.counts = np.array([check_count(count, "each count", 0) for count in counts], int)

@@ -7,8 +7,10 @@ neurons start as inducing points, and fixed ones where they explain the most.
 
 import warnings
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any
 
+import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
@@ -16,9 +18,11 @@ from scipy.cluster.vq import kmeans2
 
 from .. import activations
 from ..activations import Activation, ActivationLike, Learned, Polynomial
-from ..expansions.layers import takes_bias
+from ..expansions.layers import TAPER, takes_bias
 from ..expansions.ridge import RidgeExpansion
 from ..inputs import Array, check_count, subsample
+from ..kernels.zonal import MAX_DEGREE
+from ..polynomials.bases import num_harmonics
 from .base import Features
 from .starts import checked_rows, explained_share
 
@@ -48,16 +52,19 @@ def start_neurons(
     if isinstance(sigma, Learned):
         return make(centres, None, sigma, max_degree, pool_size=pool_size)
 
-    rows = subsample(rows, 500, rng)
+    # Reading a Parameter is slow, and the search reads the kernel's many times.
+    rows, kernel = subsample(rows, 500, rng), gpflow.utilities.freeze(kernel)
     choices, weights = _fixed_candidates(expansion, sigma, centres, rng)
-    if expansion.sphere_dim is not None:
-        choices["degree"] = (6, 2, 3, 4, 8, 10) if max_degree is None else (max_degree,)
+    if max_degree is None and expansion.sphere_dim is not None:
+        max_degree = _lowest_ample_degree(expansion, expansion.sphere_dim, count)
 
-    def build(degree: int | None = max_degree, **choice: Any) -> Features:
-        return make(**weights(**choice), activation=sigma, max_degree=degree, pool_size=pool_size)
+    def build(**choice: Any) -> Features:
+        return make(
+            **weights(**choice), activation=sigma, max_degree=max_degree, pool_size=pool_size
+        )
 
     best, share = _search(lambda choice: explained_share(build(**choice), kernel, rows), choices)
-    reachable = explained_share(make(centres[::pool_size]), kernel, rows)
+    reachable = explained_share(make(centres[::pool_size], max_degree=0), kernel, rows)
     if 1 - share > max(1.5 * (1 - reachable), 0.1):
         warnings.warn(
             f"{type(sigma).__name__} neurons explain only {share:.0%} of this kernel's prior "
@@ -69,26 +76,35 @@ def start_neurons(
     return build(**best)
 
 
+def _lowest_ample_degree(expansion: RidgeExpansion, dim: int, count: int) -> int:
+    """The first degree from 3 that offers four dimensions per neuron.
+
+    Higher degrees weigh most in a neuron's norm and explain least. The choice must not depend on
+    the seed, since a checkpoint does not hold it.
+    """
+    degrees = np.flatnonzero(expansion.coefficients(MAX_DEGREE).numpy() > TAPER).tolist()
+    totals = accumulate(num_harmonics(dim, n) for n in degrees)
+    ample = (n for n, total in zip(degrees, totals, strict=True) if n >= 3 and total >= 4 * count)
+    return next(ample, degrees[-1])
+
+
 def _centres(
     X: Array, expansion: RidgeExpansion, count: int, pool_size: int, rng: np.random.Generator
 ) -> Array:
-    """[count·pool_size, D] in the data's units. A k-means centre leads each pool."""
+    """[count·pool_size, D] in the data's units: k-means centres, each with its pool close by."""
     units = expansion.scale(tf.ones([1, X.shape[1]], tf.float64)).numpy()
     rows = np.unique(X, axis=0) * units
-
-    def near_rows(size: int) -> Array:
-        spread = rows.std(0) if len(rows) > 1 else 1.0
-        noise = 0.1 * spread * rng.standard_normal((size, X.shape[1]))
-        return rows[rng.integers(len(rows), size=size)] + noise
-
-    if len(rows) <= count:
-        leaders = np.concatenate([rows, near_rows(count - len(rows))])
-    else:
+    if len(rows) > count:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "One of the clusters is empty")
-            leaders = kmeans2(rows, subsample(rows, count, rng), minit="matrix")[0]
-    others = near_rows(count * (pool_size - 1)).reshape(count, pool_size - 1, X.shape[1])
-    return np.concatenate([leaders[:, None], others], 1).reshape(-1, X.shape[1]) / units
+            leaders, cluster = kmeans2(rows, subsample(rows, count, rng), minit="matrix")
+        spread = 0.6 * (rows - leaders[cluster]).std(0)
+    else:
+        leaders = np.resize(rows, (count, X.shape[1]))
+        spread = 0.1 * rows.std(0) if len(rows) > 1 else 0.1
+    steps = spread * rng.standard_normal((count, pool_size, X.shape[1]))
+    steps[: len(rows), 0] = 0
+    return (leaders[:, None] + steps).reshape(-1, X.shape[1]) / units
 
 
 def _fixed_candidates(

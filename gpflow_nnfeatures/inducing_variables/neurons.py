@@ -10,7 +10,7 @@ from gpflow.kernels import Kernel
 from .. import activations
 from ..activations import ActivationLike, ClosedForm, Learned
 from ..expansions.layers import Layer, fixed_layer, learned_layer
-from ..expansions.ridge import ridge_expansion
+from ..expansions.ridge import RidgeExpansion, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer
 from ..inputs import Seed, as_matrix, check_count
 from ..kernels.zonal import MAX_DEGREE
@@ -18,7 +18,7 @@ from .base import Features
 from .concatenated import per_summand
 from .neuron_starts import start_neurons
 
-LEARNED_DEGREE = 4
+LEARNED_DEGREE = 2
 FIXED_DEGREE = 10
 
 
@@ -64,7 +64,7 @@ class NeuronFeatures(Features):
         if is_learned and offset is not None:
             raise ValueError("A learned activation absorbs any offset. Leave it out.")
         if mixing is None and (is_learned or pool_size > 1):
-            mixing = np.where(np.arange(len(W)) % pool_size, 0.1, 1.0)
+            mixing = 1.0
 
         self.W = gpflow.Parameter(W)
         self.b = _per_neuron(b, "b", len(W))
@@ -106,34 +106,37 @@ class NeuronFeatures(Features):
     def layer(self, kernel: Kernel) -> Layer:
         """These neurons, at their present values, as functions in the RKHS of `kernel`."""
         expansion = ridge_expansion(kernel, self.W.shape[1])
+        w, b, mixing = self.weights(expansion)
+        if isinstance(self.activation, Learned):
+            return learned_layer(expansion, w, mixing, self._pooled(self.corrections))
+        layer = fixed_layer(expansion, self.activation, w, b, mixing, self.max_degree)
+        if expansion.sphere_dim is None and isinstance(self.activation, ClosedForm):
+            _check_norm(self._given_norm, self.activation)
+        return layer
 
-        def pooled(value: Any) -> Any:
-            if value is None:
-                return None
-            return tf.reshape(value, [self.num_inducing, self.pool_size, *value.shape[1:]])
-
-        w, b, offset = pooled(self.W), pooled(self.b), pooled(self.offset)
+    def weights(self, expansion: RidgeExpansion) -> tuple[tf.Tensor, tf.Tensor | None, tf.Tensor]:
+        """The w and b of σ(w·e(x) + b), and the mixing weights, with leading axes [M, K]."""
+        w, b, offset = self._pooled(self.W), self._pooled(self.b), self._pooled(self.offset)
         ones = tf.ones(w.shape[:2], tf.float64)
-        mixing = ones if self.mixing is None else pooled(self.mixing)
+        mixing = ones if self.mixing is None else self._pooled(self.mixing)
         if isinstance(self.activation, Learned):
             w = expansion.scale(w)
             if expansion.is_lifted:
-                w = tf.concat(
-                    [w, expansion.lift_height * (ones if b is None else b)[..., None]], -1
-                )
-            elif b is not None:
-                mixing += 0 * b  # It has no effect here, but GPflow's Scipy wants its gradient.
-            return learned_layer(expansion, w, mixing, pooled(self.corrections))
-
+                last = expansion.lift_height * (ones if b is None else b)
+                return tf.concat([w, last[..., None]], -1), None, mixing
+            # The bias has no effect here, but GPflow's Scipy wants a gradient for it.
+            return w, None, mixing if b is None else mixing + 0 * b
         if expansion.is_lifted:
             last = 0 * ones if b is None else b / expansion.lift_height
             w, b = tf.concat([w, last[..., None]], -1), None
         if offset is not None:
             b = offset if b is None else b + offset
-        layer = fixed_layer(expansion, self.activation, w, b, mixing, self.max_degree)
-        if expansion.sphere_dim is None and isinstance(self.activation, ClosedForm):
-            _check_norm(self._given_norm, self.activation)
-        return layer
+        return w, b, mixing
+
+    def _pooled(self, value: Any) -> Any:
+        if value is None:
+            return None
+        return tf.reshape(value, [self.num_inducing, self.pool_size, *value.shape[1:]])
 
     def gram(self, kernel: Kernel) -> tf.Tensor:
         return self.layer(kernel).gram()

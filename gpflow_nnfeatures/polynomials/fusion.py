@@ -15,7 +15,7 @@ import tensorflow as tf
 # call may come once.
 MIN_SIZE_TRACED = 2**13
 MIN_SIZE_EAGER = 2**21
-BLOCK_SIZE = 2**14
+BLOCK_SIZE = 2**15
 _ASSUMED_ROW_SIZE = 2**10
 
 Tensors = list[tf.Tensor]

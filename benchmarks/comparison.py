@@ -1,0 +1,139 @@
+"""Every family of features beside inducing points, at equal M.
+
+Each cell is stored as it finishes, so a run resumes where it stopped. Delete the results folder
+after changing the library.
+"""
+
+import json
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from multiprocessing import get_context
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from .common import FIGURES, RESULTS, UCI_SETS, parser_with_data, print_table
+from .comparison_cells import BASELINE, CLASSIFICATION, DEFAULT, FAMILIES, Cell, run
+
+MAIN_FAMILIES = (BASELINE, DEFAULT, "harmonics")
+SCORES = ["ELBO", "RMSE", "NLPD", "seconds"]
+
+
+def plan(quick: bool) -> list[Cell]:
+    """The main families come first. Splits of one set are adjacent, and share compiled code."""
+    others = [family for family in FAMILIES if family not in MAIN_FAMILIES]
+    sets = (*UCI_SETS, CLASSIFICATION)
+    stages = [
+        (MAIN_FAMILIES, sets, (1, 2, 3), 48, 3000, 400),
+        (others, sets, (1, 2, 3), 48, 3000, 400),
+        (MAIN_FAMILIES, UCI_SETS, (1,), 128, 3000, 400),
+        (MAIN_FAMILIES, ("kin40k", "pol"), (1,), 256, None, 1000),
+    ]
+    if quick:
+        stages = [
+            (list(FAMILIES), ("airfoil",), (1, 2), 24, 500, 100),
+            (MAIN_FAMILIES, ("airfoil",), (1,), 48, 500, 100),
+        ]
+    return [
+        Cell(dataset, split, size, max_rows, steps, family, kernel)
+        for families, datasets, splits, size, max_rows, steps in stages
+        for family in families
+        for dataset in datasets
+        for kernel in FAMILIES[family][1]
+        for split in splits
+    ]
+
+
+def best_by_elbo(cells: list[Cell], folder: Path) -> pd.DataFrame:
+    """One row for each family, set, split and size: that of the kernel with the best ELBO."""
+    table = pd.DataFrame(
+        [cell._asdict() | json.loads(cell.path(folder).read_text()) for cell in cells]
+    )
+    table["model"] = np.where(table.max_rows.isna(), "SVGP", "L-BFGS")
+    keys = ["model", "size", "family", "dataset", "split"]
+    return table.loc[table.groupby(keys, sort=False).ELBO.idxmax()]
+
+
+def with_spread(values: pd.Series, digits: int = 3) -> str:
+    spread = f" ± {values.sem():.{digits}f}" if len(values) > 1 else ""
+    return f"{values.mean():.{digits}f}{spread}"
+
+
+def report(table: pd.DataFrame) -> None:
+    for (model, size), part in table.groupby(["model", "size"], sort=False):
+        print(f"## M={size}, {model}: mean ± standard error over splits\n")
+        datasets = list(part.dataset.unique())
+        for score in SCORES:
+            rows = [
+                [
+                    family,
+                    *(
+                        with_spread(runs[score][runs.dataset == d], 0 if score == "seconds" else 3)
+                        for d in datasets
+                    ),
+                ]
+                for family, runs in part.groupby("family", sort=False)
+            ]
+            print_table(rows, [score, *datasets])
+        scores = part.pivot(index=["dataset", "split"], columns="family", values="NLPD")
+        gains = scores.sub(scores[BASELINE], axis=0)
+        regression = gains.drop(CLASSIFICATION, errors="ignore").groupby("split").mean()
+        rows = [
+            [
+                family,
+                with_spread(regression[family]),
+                *(with_spread(gains[family][d]) for d in datasets),
+            ]
+            for family in part.family.unique()
+            if family != BASELINE
+        ]
+        print_table(rows, ["NLPD minus points', paired", "regression mean", *datasets])
+        print(
+            part[part.family == DEFAULT].groupby("dataset").kernel.agg(", ".join).to_string(), "\n"
+        )
+
+
+def plot(table: pd.DataFrame, path: Path) -> None:
+    """Means over the regression sets, on the split that every size has."""
+    runs = table[(table.model != "SVGP") & (table.dataset != CLASSIFICATION) & (table.split == 1)]
+    means = runs.groupby(["family", "size"], sort=False)[["NLPD", "seconds"]].mean().reset_index()
+    doubled = means.family == "twice the points"
+    means.loc[doubled, "size"] *= 2
+    means.loc[doubled, "family"] = BASELINE
+    figure, (by_size, by_time) = plt.subplots(
+        1, 2, figsize=(10, 4), sharey=True, layout="constrained"
+    )
+    for marker, (family, line) in zip(
+        "osD^v<>Px", means.groupby("family", sort=False), strict=False
+    ):
+        line = line.sort_values("size")
+        by_size.plot(line["size"], line.NLPD, marker=marker, label=family)
+        by_time.plot(line.seconds, line.NLPD, marker=marker)
+    by_size.set(xlabel="M", ylabel="test NLPD, mean over sets", xticks=means["size"].unique())
+    by_time.set(xlabel="CPU seconds to train")
+    figure.legend(loc="outside right center")
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = parser_with_data(__doc__)
+    parser.add_argument("--quick", action="store_true", help="one small set, in a few minutes")
+    parser.add_argument("--jobs", type=int, default=2, help="cells to train at a time")
+    args = parser.parse_args()
+    folder, cells = RESULTS / "comparison", plan(args.quick)
+    folder.mkdir(parents=True, exist_ok=True)
+    with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
+        jobs = [
+            pool.submit(run, c, args.data, folder) for c in cells if not c.path(folder).exists()
+        ]
+        for job in tqdm(as_completed(jobs), total=len(jobs)):
+            job.result()
+    table = best_by_elbo(cells, folder)
+    report(table)
+    plot(table, (RESULTS if args.quick else FIGURES) / "comparison.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""`diagnose`: what a sparse model's features lose, and what to change."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.conditionals import conditional
+from gpflow.covariances import Kuu
+from gpflow.kernels import Kernel
+
+from .activations import Learned
+from .expansions.layers import TAPER
+from .expansions.ridge import ridge_expansion
+from .inducing_variables.harmonics import SphericalHarmonicFeatures
+from .inducing_variables.neurons import NeuronFeatures
+from .inputs import Array, as_data, as_matrix
+from .inspection import leaves, spectra, truncation_errors
+from .kernels.quadrature import QuadratureKernel
+
+MAX_ROWS = 2000
+NUM_DEGREES = 8
+
+
+@dataclass
+class Diagnosis:
+    explained_share: float
+    """tr(Qff)/tr(Kff)."""
+    cost_per_row: float | None
+    """Nats that the unexplained variance takes from the bound. None if that needs Y."""
+    condition_number: float
+    """Of Kuu with its jitter."""
+    num_redundant: int
+    """Eigenvalues of Kuu below the jitter."""
+    truncation_error: float = 0.0
+    kernel_lacks: set[int] = field(default_factory=set)
+    activation_lacks: set[int] = field(default_factory=set)
+    advice: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        def degrees(values: set[int]) -> str:
+            return ", ".join(map(str, sorted(values))) or "none"
+
+        cost = "pass Y" if self.cost_per_row is None else f"{self.cost_per_row:.3g} nats a row"
+        rows = {
+            "Prior variance explained": f"{self.explained_share:.3%}",
+            "Cost of the rest to the bound": cost,
+            "Condition number of Kuu": f"{self.condition_number:.2g}",
+            "Redundant features": self.num_redundant,
+            "Truncation error": f"{self.truncation_error:.2%}",
+            f"Degrees up to {NUM_DEGREES} that the kernel lacks": degrees(self.kernel_lacks),
+            "Degrees that only the activation lacks": degrees(self.activation_lacks),
+        }
+        lines = [f"{name:<41}{value}" for name, value in rows.items()]
+        return "\n".join(lines + [f"- {line}" for line in self.advice or ["Nothing to change."]])
+
+    def __repr__(self) -> str:
+        return "Diagnosis(...)"  # A notebook would otherwise show the report twice.
+
+
+def diagnose(model: gpflow.models.GPModel, X: Any, Y: Any = None) -> Diagnosis:
+    """Print a report on a sparse model, from at most 2,000 rows of X, and return its figures.
+
+    Only the cost to the bound under a likelihood that is not Gaussian needs Y.
+    """
+    if not hasattr(model, "inducing_variable"):
+        raise TypeError(f"diagnose takes a sparse model such as SVGP, not {type(model).__name__}.")
+    X, Y = (as_matrix(X), None) if Y is None else as_data((X, Y))
+    rows = np.random.default_rng(0).permutation(len(X))[:MAX_ROWS]
+    X, Y = X[rows], None if Y is None else Y[rows]
+    inducing, kernel = model.inducing_variable, model.kernel
+
+    zeros = tf.zeros([inducing.num_inducing, model.num_latent_gps], tf.float64)
+    residual, prior = (
+        conditional(tf.constant(X), inducing, kernel, zeros, q_sqrt=q_sqrt, white=True)[1].numpy()
+        for q_sqrt in (None, zeros + 1)
+    )
+    jitter = gpflow.default_jitter()
+    eigenvalues = np.maximum(np.linalg.eigvalsh(Kuu(inducing, kernel)), 0)
+    report = Diagnosis(
+        explained_share=1 - residual.sum() / prior.sum(),
+        cost_per_row=_cost_per_row(model, X, Y, residual),
+        condition_number=(eigenvalues.max() + jitter) / (eigenvalues.min() + jitter),
+        num_redundant=int(np.sum(eigenvalues < jitter)),
+    )
+    _advise_on_size(report, model, X, prior)
+    for part, summand in leaves(inducing, kernel):
+        _inspect(report, part, summand, X)
+    report.advice = list(dict.fromkeys(report.advice))
+    print(report)
+    return report
+
+
+def _cost_per_row(model: Any, X: Array, Y: Array | None, residual: Array) -> float | None:
+    if isinstance(model.likelihood, gpflow.likelihoods.Gaussian):
+        return float(np.sum(residual / model.likelihood.variance_at(X)) / (2 * len(X)))
+    if Y is None:
+        return None
+    mean, variance = model.predict_f(X)
+    without, with_residual = (
+        model.likelihood.variational_expectations(X, mean, v, Y)
+        for v in (np.maximum(variance - residual, 1e-12), variance)
+    )
+    return float(np.mean(without - with_residual))
+
+
+def _advise_on_size(report: Diagnosis, model: Any, X: Array, prior: Array) -> None:
+    is_gaussian = isinstance(model.likelihood, gpflow.likelihoods.Gaussian)
+    is_plain = isinstance(model.mean_function, gpflow.functions.Zero)
+    if is_gaussian and is_plain and prior.mean() < 0.01 * np.mean(model.likelihood.variance_at(X)):
+        report.advice.append(
+            "The model is almost pure noise. Standardise X and Y, and start again with learned "
+            "neurons, longer lengthscales and less noise."
+        )
+    elif report.explained_share < 0.9 or (report.cost_per_row or 0) > 0.1:
+        report.advice.append(
+            "The features limit the fit: train further, raise num_inducing, or use learned neurons."
+        )
+    if report.num_redundant > int(model.inducing_variable.num_inducing) / 4:
+        report.advice.append("Many features repeat the others: fewer would do as well.")
+
+
+def _inspect(report: Diagnosis, part: Any, kernel: Kernel, X: Array) -> None:
+    error = 0.0
+    if isinstance(kernel, QuadratureKernel):
+        exact = kernel.kernel(X[:300]).numpy()
+        error = np.sqrt(np.mean((kernel(X[:300]) - exact) ** 2)) / np.diag(exact).mean()
+        remedy = "The rule is far from its kernel: make it again, or with more features."
+    elif isinstance(part, SphericalHarmonicFeatures):
+        expansion = ridge_expansion(kernel, part.input_dim)
+        c = expansion.coefficients(max(NUM_DEGREES, len(part.counts))).numpy()
+        report.kernel_lacks |= set(np.flatnonzero(c[: NUM_DEGREES + 1] == 0).tolist())
+        error = max(1 - c[: len(part.counts)].sum(), 0.0)
+        remedy = f"The harmonics stop at degree {len(part.counts) - 1}: use more, or neurons."
+    elif isinstance(part, NeuronFeatures):
+        c, s = spectra(part, kernel, NUM_DEGREES)
+        report.kernel_lacks |= set(np.flatnonzero(c <= TAPER).tolist())
+        is_missing = s < 1e-8
+        if ridge_expansion(kernel, part.W.shape[1]).sphere_dim is not None:
+            is_missing[part.max_degree + 1 :] = True
+        if not isinstance(part.activation, Learned):
+            report.activation_lacks |= set(np.flatnonzero(is_missing & (c > TAPER)).tolist())
+            if c[is_missing].sum() > 0.01 * c.sum():
+                report.advice.append(
+                    'The activation misses degrees that matter to the kernel: use "learned", '
+                    "give the neurons a bias, or raise max_degree."
+                )
+        error = float(np.median(truncation_errors(part, kernel)))
+        remedy = "Neurons are far from σ: raise max_degree, or use a kernel with every degree."
+    report.truncation_error = max(report.truncation_error, float(error))
+    if error > 0.1:
+        report.advice.append(remedy)

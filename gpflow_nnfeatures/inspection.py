@@ -1,0 +1,84 @@
+"""What a model's features look like, as arrays. `diagnose` and `plotting` both read these."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.kernels import Kernel
+
+from .activations import Learned
+from .expansions.layers import polar, sphere_series
+from .expansions.ridge import ridge_expansion
+from .expansions.ridge_functions import RidgeLayer, flatten
+from .inducing_variables.base import Features
+from .inducing_variables.concatenated import ConcatenatedFeatures
+from .inducing_variables.neurons import NeuronFeatures
+from .inputs import Array
+from .networks.export import RidgeActivation
+from .networks.hidden_layer import _distance as column_distances
+
+
+def leaves(inducing: Any, kernel: Kernel) -> Iterator[tuple[Any, Kernel]]:
+    """Each single family in a model, with the single kernel that it covers."""
+    if isinstance(inducing, gpflow.inducing_variables.MultioutputInducingVariables):
+        parts, kernels = inducing.inducing_variables, kernel.latent_kernels
+        for i in range(max(len(parts), len(kernels))):
+            yield from leaves(parts[i % len(parts)], kernels[i % len(kernels)])
+    elif isinstance(inducing, ConcatenatedFeatures):
+        for part, (_, summand) in zip(inducing.parts, inducing.part_kernels(kernel), strict=True):
+            yield from leaves(part, summand)
+    else:
+        yield inducing, inducing.covered(kernel) if isinstance(inducing, Features) else kernel
+
+
+class Spectra(NamedTuple):
+    kernel: Array
+    """cₙ."""
+    activation: Array
+    """The RMS of sₙ over the neurons, each scaled so that Σ|sₙ| = 1, before any degree is dropped."""
+
+
+def spectra(neurons: NeuronFeatures, kernel: Kernel, degree: int) -> Spectra:
+    expansion = ridge_expansion(kernel, neurons.W.shape[1])
+    c = expansion.coefficients(degree).numpy()
+    w, b, mixing = neurons.weights(expansion)
+    b = 0 * mixing if b is None else b
+    if isinstance(neurons.activation, Learned):
+        z = flatten(neurons.layer(kernel).padded_ridges(degree + 1))  # type: ignore[union-attr]
+        gamma = (
+            0.0
+            if z.gamma is None
+            else z.gamma * tf.exp(-(0 * z.gamma if z.shift is None else z.shift))
+        )
+        s = c * (z.e.numpy() + np.reshape(gamma, (-1, 1)))
+    elif expansion.sphere_dim is not None:
+        s = sphere_series(neurons.activation, polar(w)[1], b, expansion.sphere_dim, degree).numpy()
+    else:
+        # Taylor coefficients, from a polynomial through σ near b.
+        t = np.cos(np.linspace(0, np.pi, 128))
+        values = neurons.activation(tf.reshape(b, [-1]) + t[:, None])
+        s = np.polynomial.polynomial.polyfit(t, values, max(degree, 16))[: degree + 1].T
+    s = s.reshape(-1, degree + 1)
+    return Spectra(c, np.sqrt(np.mean((s / (np.abs(s).sum(1, keepdims=True) + 1e-300)) ** 2, 0)))
+
+
+def profiles(neurons: NeuronFeatures, kernel: Kernel, t: Array) -> Array:
+    """[T, neurons]: each neuron as Kuf uses it, at t = w·e(x), apart from a(x) and a scale."""
+    layer = neurons.layer(kernel)
+    column = tf.constant(np.repeat(t[:, None], neurons.W.shape[0], 1))
+    if isinstance(layer, RidgeLayer):
+        return RidgeActivation(layer)(column).numpy()
+    return layer.activation(column + flatten(layer.neurons).b).numpy()
+
+
+def truncation_errors(neurons: NeuronFeatures, kernel: Kernel) -> Array:
+    """For each neuron, the relative RMS distance from σ to what Kuf uses, over t in [−1, 1]."""
+    expansion = ridge_expansion(kernel, neurons.W.shape[1])
+    if isinstance(neurons.activation, Learned) or expansion.sphere_dim is None:
+        return np.zeros(neurons.W.shape[0])
+    t = np.linspace(-1, 1, 201)
+    w, b, _ = neurons.weights(expansion)
+    inputs = t[:, None] * np.ravel(polar(w)[1]) + (0.0 if b is None else np.ravel(b))
+    return column_distances(neurons.activation(tf.constant(inputs)), profiles(neurons, kernel, t))
