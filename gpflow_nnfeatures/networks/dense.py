@@ -51,10 +51,6 @@ def in_batches(function: Callable[[tf.Tensor], tf.Tensor], X: Array) -> Array:
     return np.concatenate([function(as_tensor(X[i : i + BATCH_ROWS])) for i in starts])
 
 
-def affine(X: tf.Tensor, weights: TensorType, bias: TensorType) -> tf.Tensor:
-    return tf.tensordot(X, weights, 1) + bias
-
-
 class Layer(NamedTuple):
     """activation(x·weights + bias), with weights as [inputs, units]."""
 
@@ -86,7 +82,7 @@ class DenseNetwork(gpflow.functions.MeanFunction):
         check_columns(X.shape[-1], self.shift.shape[0])
         inputs, sums = [X - self.shift], []
         for index, name in enumerate(self.activations):
-            sums.append(affine(inputs[-1], self.weights[index], self.biases[index]))
+            sums.append(inputs[-1] @ self.weights[index] + self.biases[index])
             inputs.append(activate(sums[-1], name, self.negative_slopes[index]))
         return inputs[:-1], sums
 

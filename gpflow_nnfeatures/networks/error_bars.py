@@ -23,6 +23,8 @@ from .noise import Rows, first_within_tolerance, fit_noise
 from .tangent import Gradients, NetworkKernel, TangentAngleKernel, TangentKernel, products
 
 MIN_ROWS = 5
+MAX_RANK = 8192
+MAX_OUTPUTS = 128
 CALIBRATION_ROWS = 8192
 
 Data = tuple[Array, Array]
@@ -53,7 +55,8 @@ def from_network(
     :param task: "regression" or "classification", where the network does not tell.
     :param max_rank: the most features. A network with more weights gets a sample of its gradients.
     """
-    check_count(max_rank, "max_rank")
+    if check_count(max_rank, "max_rank") > MAX_RANK:
+        raise ValueError(f"max_rank is at most {MAX_RANK}, since the cost grows as its cube.")
     imported = import_network(network, _pair(data, "data")[0], activation, negative_slope, task)
     train = _clean(data, imported, "data")
     held_out = None
@@ -96,7 +99,7 @@ def _clean(data: Any, imported: Imported, name: str) -> Data:
     X, Y = _pair(data, name)
     network, link, classes = imported
     outputs = network.biases[-1].shape[0]
-    if link is not None and np.size(Y) == len(Y):
+    if link is not None and np.shape(Y)[1:] in [(), (1,)]:
         classes = np.arange(max(outputs, 2)) if classes is None else classes
         indicators = np.reshape(np.asarray(Y, object), (-1, 1)) == classes.astype(object)
         if not indicators.any(1).all():
@@ -111,6 +114,13 @@ def _clean(data: Any, imported: Imported, name: str) -> Data:
         raise ValueError(
             f"Y of {name} has {Y.shape[1]} columns, but the network has {outputs} outputs. "
             'If those are logits, pass task="classification".'
+        )
+    if link is not None and (Y.min() < 0 or Y.max() > 1):
+        raise ValueError(f'Y of {name} must hold labels or indicators, unless task="regression".')
+    if link is None and outputs > MAX_OUTPUTS:
+        raise ValueError(
+            f"Regression takes at most {MAX_OUTPUTS} outputs, and this network has {outputs}. "
+            "Pass arrays, with a slice of the last layer's columns at a time."
         )
     if len(X) < MIN_ROWS:
         raise ValueError(f"{name} has {len(X)} rows. Error bars need at least {MIN_ROWS}.")
@@ -151,7 +161,8 @@ def _calibrate_regression(
         )
     if validation is None:
         (X_held, X), (errors_held, errors) = np.split(X, [LOO_ROWS]), np.split(errors, [LOO_ROWS])
-        K = products(kernel.gradients(as_tensor(X_held))).numpy()
+        K = products(kernel.gradients(as_tensor(X_held))[:1]).numpy()
+        K += K.diagonal().mean() or 1.0  # The output's bias.
         errors_held = held_out_errors(K, Y[:LOO_ROWS], errors_held, len(train[0]))
     else:
         X_held, Y_held = _sample(validation)
@@ -161,6 +172,7 @@ def _calibrate_regression(
     ridge = float(np.clip(0.1 * np.mean(np.mean(errors_held**2, 0) / spread), 1e-6, 1))
     held_out = Rows(X_held, errors_held, _doubt(kernel, ridge, X_held, validation is None))
     doubt = _doubt(kernel, ridge, X, True) if len(X) else np.zeros(0)
+    # In a linear model, leaving a row out multiplies its error by this much.
     trained = Rows(X, errors * (1 + doubt[:, None] / ridge), doubt)
     noise, scales = fit_noise(network, trained, held_out)
     return gpflow.likelihoods.Gaussian(noise, variance_lower_bound=0.0), ridge, scales

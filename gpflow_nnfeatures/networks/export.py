@@ -20,7 +20,7 @@ from ..inducing_variables.neurons import NeuronFeatures
 from ..inputs import Array, as_data, as_matrix
 from ..kernels.base import as_tensor
 from ..polynomials.series import series
-from .dense import affine, fixed
+from .dense import fixed
 
 
 class FeatureNetwork(gpflow.functions.MeanFunction):
@@ -94,7 +94,7 @@ class NeuronNetwork(FeatureNetwork):
 
     def hidden(self, X: tf.Tensor) -> tf.Tensor:
         e, amplitude, shift = self.embed(X)
-        t = affine(e, self.hidden_weights, self.hidden_biases)
+        t = e @ self.hidden_weights + self.hidden_biases
         decay = as_tensor(0.0) if shift is None else shift[:, None]
         if isinstance(self.activation, RidgeActivation):
             return amplitude[:, None] * self.activation(t, decay)

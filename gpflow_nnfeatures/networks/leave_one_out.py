@@ -1,8 +1,11 @@
 """What a network's errors would be on rows that it had not seen, from training rows alone.
 
-Take ridge regression on the network's tangent kernel, with the penalty at which it fits as closely
-as the network does. Leaving a row out moves its prediction there by a known amount, and we move the
-network's by the same.
+Linearise the network, and take the ridge penalty at which the linear model fits as closely as the
+network does. Leaving a row out moves that model's prediction there by a known amount, and we move
+the network's by the same.
+
+Only the first layer is linearised. The gradients of later layers are hidden activations, which have
+memorised each row: with them, overfitted networks looked up to twenty times better than they were.
 """
 
 import numpy as np
@@ -13,20 +16,19 @@ LOO_ROWS = 1500
 
 
 def held_out_errors(K: Array, Y: Array, errors: Array, num_data: int) -> Array:
-    """For training rows with tangent kernel K, out of `num_data`: [N, P] from [N, P]."""
+    """[N, P] from the training errors of N rows out of `num_data`, whose tangent kernel is K."""
     power, U = np.linalg.eigh(K)
     ridges = np.mean(power) * np.logspace(-7, 3, 201)
     unfitted = ridges[:, None] / (np.maximum(power, 0) + ridges[:, None])
     targets, trained = U.T @ (Y - Y.mean(0)), np.mean(errors**2, 0)
     closer = np.sum(unfitted**2 @ targets**2 / len(Y) < trained, 0)
     unfitted = unfitted[np.maximum(closer - 1, 0)].T
-    errors = errors + U @ (unfitted * targets) * (1 / (U**2 @ unfitted) - 1)
+    moves = U @ (unfitted * targets) * (1 / (U**2 @ unfitted) - 1)
+    errors = errors + np.clip(moves, -np.ptp(Y, 0), np.ptp(Y, 0))
     estimate = np.maximum(np.mean(errors**2, 0), 1e-300)
 
-    # The kernel was itself fitted to each row, which no formula undoes. Measured on overfitted
-    # networks, that hides about half of the gap between training and test error.
-    gap = 2 * np.maximum(estimate - trained, 0)
-    # More rows close the gap as 1/N for a network that hardly overfits, and not at all for one
-    # that interpolates.
+    # The network saw more rows than these. That closes the gap between training and test error as
+    # 1/N where it hardly overfits, and not at all where it interpolates.
+    gap = np.maximum(estimate - trained, 0)
     gap *= (len(Y) / num_data) ** np.minimum(trained / estimate, 1)
     return errors * np.sqrt((trained + gap) / estimate)

@@ -17,7 +17,7 @@ import tensorflow as tf
 from gpflow.base import TensorType
 
 from ..inputs import Array
-from .dense import DenseNetwork, affine, fixed, in_batches
+from .dense import DenseNetwork, fixed, in_batches
 
 MAX_UNITS = 256
 DOUBT_SHARES = np.array([0.6, 0.4, 0.2, 0.1, 0.03, 0.01, 0.001])
@@ -43,7 +43,8 @@ class NoiseHead(gpflow.functions.Function):
         super().__init__()
         self.network = network
         outputs = in_batches(network, X)
-        self.knots = fixed(np.quantile(outputs, np.arange(0.5, 8) / 8, 0))
+        count = np.clip(64 // outputs.shape[1], 1, 8)
+        self.knots = fixed(np.quantile(outputs, np.arange(0.5, count) / count, 0))
         units = in_batches(self._units, X)
         varies = units.std(0) > 1e-9 * np.abs(units).max(0) + 1e-150
         self.unit_scales = fixed(1 / np.where(varies, units.std(0), np.inf))
@@ -62,7 +63,7 @@ class NoiseHead(gpflow.functions.Function):
         return tf.concat([tf.nn.relu(z), tf.tanh(4 * z)], -1)
 
     def __call__(self, X: TensorType) -> tf.Tensor:
-        log_noise = affine(self.features(X), self.weights, self.bias)
+        log_noise = self.features(X) @ self.weights + self.bias
         return tf.exp(tf.clip_by_value(log_noise, *tf.unstack(self.log_range)))
 
 
@@ -72,7 +73,7 @@ def fit_noise(network: DenseNetwork, trained: Rows, held_out: Rows) -> tuple[Noi
     held = np.arange(len(trained.X), len(X))
     head = NoiseHead(network, X)
     H = in_batches(head.features, X)
-    centre, spread = H.mean(0), H.std(0) + 0.05
+    centre, spread = H.mean(0), H.std(0) + 0.05  # The floor keeps idle units from being magnified.
     H = np.column_stack([(H - centre) / spread, np.ones(len(H))])
 
     # Work in units of each group's typical error, and try every share of every output at once.

@@ -97,7 +97,7 @@ class NetworkKernel(FiniteRankKernel):
         """[batch..., N, R]."""
 
     def feature_map(self, X: tf.Tensor) -> tf.Tensor:
-        return tf.sqrt(self.variance) * tf.tensordot(self._functions(X), self.basis, 1)
+        return tf.sqrt(self.variance) * (self._functions(X) @ self.basis)
 
     def _diagonalise(self, X: Array, gram: Array | None = None) -> None:
         """Make φ orthonormal under `gram`, the functions' inner products, and orthogonal on X."""

@@ -188,8 +188,14 @@ def test_bad_data_is_refused_with_the_cause():
     ]:
         with pytest.raises(ValueError, match=message):
             from_network(trained(), *arguments)
+    with pytest.raises(ValueError, match="at most 8192"):
+        from_network(trained(), TRAIN, max_rank=10**5)
+    with pytest.raises(ValueError, match="at most 128 outputs"):
+        from_network(random_arrays([3, 129]), (X, np.zeros((len(X), 129))))
     with pytest.raises(ValueError, match="label 'c'"):
         from_network(fit(classifier(), X[:6], list("ababab")), (X[:6], list("ababac")))
+    with pytest.raises(ValueError, match="labels or indicators"):
+        from_network(random_arrays([3, 3]), (X, X), task="classification")
     with pytest.warns(UserWarning, match="scaled as in training"):
         from_network(trained(), (X[:50], y[:50] + 10))
 

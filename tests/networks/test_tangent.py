@@ -83,5 +83,4 @@ def test_held_out_errors_match_refitting_a_ridge_regression():
     for i in range(30):
         rest = np.arange(30) != i
         refitted[i] = Y[i] - K[i, rest] @ np.linalg.solve(noisy[rest][:, rest], Y[rest])
-    doubled_gap = np.sqrt(2 - np.mean(errors**2) / np.mean(refitted**2))
-    np.testing.assert_allclose(held_out_errors(K, Y, errors, 30), doubled_gap * refitted, atol=1e-3)
+    np.testing.assert_allclose(held_out_errors(K, Y, errors, 30), refitted, atol=1e-3)
