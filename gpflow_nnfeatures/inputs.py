@@ -13,10 +13,11 @@ def as_matrix(
     values: Any, name: str = "X", *, columns: int | None = None, allow_empty: bool = False
 ) -> Array:
     """`values` as [N, D]. A vector is one column. Clean input is not copied."""
-    if np.iscomplexobj(values):
-        raise ValueError(f"{name} is complex. Pass its real and imaginary parts as columns.")
     try:
-        matrix = np.asarray(values, dtype=np.float64)
+        matrix = np.asarray(values)
+        if matrix.dtype.kind in "cmM":  # NumPy would convert these, and missing dates, in silence.
+            raise TypeError(f"it holds {matrix.dtype}")
+        matrix = matrix.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"{name} must be a table of numbers ({error}). "

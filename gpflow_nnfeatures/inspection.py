@@ -17,7 +17,7 @@ from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.neurons import NeuronFeatures
 from .inputs import Array
 from .networks.export import RidgeActivation
-from .networks.hidden_layer import _distance as column_distances
+from .networks.hidden_layer import column_distances
 
 
 def leaves(inducing: Any, kernel: Kernel) -> Iterator[tuple[Any, Kernel]]:
@@ -37,7 +37,7 @@ class Spectra(NamedTuple):
     kernel: Array
     """cₙ."""
     activation: Array
-    """The RMS of sₙ over the neurons, each scaled so that Σ|sₙ| = 1, before any degree is dropped."""
+    """The RMS of sₙ over the neurons, each scaled so that Σ|sₙ| = 1, before degrees are dropped."""
 
 
 def spectra(neurons: NeuronFeatures, kernel: Kernel, degree: int) -> Spectra:

@@ -110,3 +110,8 @@ def fibonacci_sphere(count):
     return np.column_stack(
         [np.sqrt(1 - z**2) * np.cos(angle), np.sqrt(1 - z**2) * np.sin(angle), z]
     )
+
+
+def lbfgs(model, loss, steps):
+    options = {"options": {"maxiter": steps}, "tf_fun_args": {"autograph": False}}
+    gpflow.optimizers.Scipy().minimize(loss, model.trainable_variables, **options)

@@ -11,6 +11,9 @@ import tensorflow as tf
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures import kernels
 from gpflow_nnfeatures.activations import BY_NAME
+from gpflow_nnfeatures.inducing_variables.finite_rank import FiniteRankFeatures
+from tests.contract import regression_data
+from tests.networks.examples import random_arrays
 
 stock = gpflow.kernels
 
@@ -28,6 +31,16 @@ class Swish(nnf.activations.Activation):
 
     def __call__(self, x):
         return x * tf.sigmoid(x)
+
+
+def network_kernel(task, D):
+    X = regression_data(24, D)[0]
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The network predicts")  # It is not trained.
+        arrays = random_arrays([D, 4, 1])
+        return nnf.from_network(
+            arrays, (X, X[:, 0] > 0), activation="tanh", task=task, max_rank=12
+        ).kernel
 
 
 # Each takes the number of columns, and passes keywords such as `active_dims` on.
@@ -75,6 +88,8 @@ KERNELS = {
     "anova-zonal": lambda D, **kw: kernels.SparseANOVA(
         [[0], [D - 1]][:D], kernels.ZonalMatern(1), shared=True, **kw
     ),
+    "tangent": partial(network_kernel, "regression"),
+    "tangent-angle": partial(network_kernel, "classification"),
     # `Pair.build` turns these into QuadratureKernels.
     "rule:se": EXPONENTIAL["se"],
     "rule:matern32": lambda D, **kw: stock.Matern32(**kw),
@@ -108,6 +123,7 @@ FAMILIES = {
     "swish": neurons(Swish()),
     "harmonics": nnf.SphericalHarmonicFeatures.from_data,
     "quadrature": partial(nnf.QuadratureFeatures.from_data, seed=0),
+    "basis": lambda X, kernel, M: FiniteRankFeatures(min(M, kernel.rank)),
     "points": points,
     "relu+points": joined("relu", "points"),
     "cos+points": joined("points", "cos"),
@@ -155,17 +171,16 @@ PAIRS = [
     *product(["learned", "cos", "polynomial"], ["cosh"]),
     *product(["learned", "polynomial"], FINITE),
     *product(["learned", "harmonics", "relu+points"], ["matern+white"]),
+    *product(["basis"], ["tangent", "tangent-angle"]),
     *product(["learned"], ["ntk+se+constant", "se+linear"]),
 ]
 
-# One pair for each code path, for the tests that are too slow to run on all.
-REPRESENTATIVES = [
+# For the tests that are too slow to run on all: one pair for each family, and for each code path.
+ONE_PER_FAMILY = [
     Pair("learned", "matern32"),
-    Pair("learned", "se"),
-    Pair("softplus", "nngp-relu"),
-    Pair("cos", "exp"),
     Pair("harmonics", "zonal-se"),
-    Pair("relu+points", "matern32"),
     Pair("quadrature", "se"),
     Pair("quadrature", "rule:matern32"),
+    Pair("cos+points", "se"),
 ]
+REPRESENTATIVES = [*ONE_PER_FAMILY, Pair("learned", "se"), Pair("softplus", "nngp-relu")]

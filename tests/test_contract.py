@@ -6,15 +6,16 @@ import gpflow
 import numpy as np
 import pytest
 import tensorflow as tf
-from check_shapes import disable_check_shapes
 from gpflow.covariances import Kuf, Kuu
 from multipledispatch.conflict import ambiguities
 
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.inducing_variables.base import Features
 from gpflow_nnfeatures.polynomials.bases import basis, projection
-from tests.contract import assert_valid_bound, finite_gradients, regression_data
+from tests.contract import assert_valid_bound, finite_gradients, lbfgs, regression_data
 from tests.pairs import KERNELS, PAIRS, REPRESENTATIVES
+
+pytestmark = pytest.mark.usefixtures("no_shape_checks")
 
 
 @pytest.mark.parametrize("columns", [1, 784])
@@ -23,14 +24,13 @@ def test_bound_holds_before_and_after_training(pair, columns):
     X, Y = regression_data(24, columns + pair.on_sphere * (columns == 1), 0, pair.on_sphere)
     features, kernel = pair.build(X)
     model = gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.05)
-    with disable_check_shapes():  # They would double the time of the suite's largest test.
-        assert_valid_bound(model)
-        # One long step uphill moves every parameter further than a short run of an optimizer.
-        variables = model.trainable_variables
-        gradients = finite_gradients(model.elbo, variables)
-        for variable, gradient in zip(variables, gradients, strict=True):
-            variable.assign_add(0.4 * gradient / (np.abs(gradient).max() + 1e-6))
-        assert_valid_bound(model)
+    assert_valid_bound(model)
+    # One long step uphill moves every parameter further than a short run of an optimizer.
+    variables = model.trainable_variables
+    gradients = finite_gradients(model.elbo, variables)
+    for variable, gradient in zip(variables, gradients, strict=True):
+        variable.assign_add(0.4 * gradient / (np.abs(gradient).max() + 1e-6))
+    assert_valid_bound(model)
 
 
 @pytest.mark.parametrize("pair", REPRESENTATIVES, ids=str)
@@ -39,9 +39,7 @@ def test_an_optimizer_finds_no_way_above_the_evidence(pair):
     features, kernel = pair.build(X, 10)
     model = gpflow.models.SGPR((X, Y), kernel, features)
     before = float(model.elbo())
-    gpflow.optimizers.Scipy().minimize(
-        model.training_loss, model.trainable_variables, options={"maxiter": 150}
-    )
+    lbfgs(model, model.training_loss, 150)
     assert float(model.elbo()) > before + 1
     np.testing.assert_allclose(np.diag(Kuu(features, kernel)), 1, atol=1e-7)
     assert_valid_bound(model)
@@ -50,8 +48,8 @@ def test_an_optimizer_finds_no_way_above_the_evidence(pair):
 def test_every_public_kernel_activation_and_family_is_listed():
     X, _ = regression_data(24, 2, on_sphere=True)
     listed = set()
-    # The first pair of each kernel and of each family shows which types that name builds.
-    for pair in {key: pair for pair in PAIRS for key in pair}.values():
+    # One pair of each kernel and of each family shows which types that name builds.
+    for pair in {name: each for each in PAIRS for name in each}.values():
         for module in pair.build(X):
             listed.update(t for part in (module, *module.submodules) for t in type(part).__mro__)
     public = {getattr(nnf.kernels, name) for name in nnf.kernels.__all__}

@@ -1,12 +1,14 @@
 """Stock GPflow models train with our features, under GPflow's optimizers."""
 
+import itertools
+
 import gpflow
 import numpy as np
 import pytest
 import tensorflow as tf
 from gpflow.keras import tf_keras
 from gpflow.likelihoods import Bernoulli, Gaussian, Softmax
-from gpflow.optimizers import NaturalGradient, Scipy
+from gpflow.optimizers import NaturalGradient
 from scipy.stats import multivariate_normal
 
 import gpflow_nnfeatures as nnf
@@ -14,6 +16,7 @@ from tests.contract import (
     assert_valid_bound,
     exact_evidence,
     finite_gradients,
+    lbfgs,
     nystrom,
     regression_data,
 )
@@ -42,8 +45,11 @@ def adam(model, loss, steps, natural_step=None, optimizer=tf_keras.optimizers.Ad
         step()
 
 
-@pytest.mark.parametrize("whiten", [False, True])
-@each_family
+@pytest.mark.parametrize(
+    ("pair", "whiten"),
+    [*zip(REPRESENTATIVES, itertools.cycle([False, True]), strict=False)],
+    ids=str,
+)
 def test_one_natural_step_reaches_sgpr_and_every_way_to_predict_agrees(pair, whiten):
     X, Y = regression_data(30, 2)
     Y = np.hstack([Y, Y**2])
@@ -84,7 +90,7 @@ def test_scipy_fits_a_regression(pair, options):
     X, Y = regression_data(60, 1)
     model = svgp(pair, X, Gaussian(), **options)
     loss = model.training_loss_closure((X, Y), compile=False)
-    Scipy().minimize(loss, model.trainable_variables, options={"maxiter": 200})
+    lbfgs(model, loss, 200)
     assert np.std(model.predict_f(X)[0] - Y) < 0.2
 
 

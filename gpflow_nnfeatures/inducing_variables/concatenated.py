@@ -11,6 +11,7 @@ from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 
 from ..inputs import as_matrix, check_count
+from ..kernels.base import require_float64
 from .base import Features
 
 Part = Features | InducingPoints
@@ -123,6 +124,7 @@ def per_summand(
     White needs no features. Constant and Linear are spanned exactly by a few fixed points. A kernel
     that is no Sum gets all of them.
     """
+    require_float64()
     check_count(num_inducing, "num_inducing")
     if not isinstance(kernel, gpflow.kernels.Sum):
         return build(kernel, num_inducing)

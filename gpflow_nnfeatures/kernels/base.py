@@ -24,8 +24,10 @@ def require_float64() -> None:
 
 
 def as_tensor(X: Any) -> tf.Tensor:
-    # Going through NumPy keeps TensorFlow from reading a list as float32.
-    return tf.cast(X, tf.float64) if tf.is_tensor(X) else tf.constant(np.asarray(X, np.float64))
+    if hasattr(X, "to_numpy"):
+        X = X.to_numpy(np.float64)
+    # Without the hint, TensorFlow reads a list as float32.
+    return tf.cast(tf.convert_to_tensor(X, dtype_hint=tf.float64), tf.float64)
 
 
 def active_columns(kernel: gpflow.kernels.Kernel, X: Any) -> Array:

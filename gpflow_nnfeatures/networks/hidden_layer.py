@@ -74,12 +74,14 @@ def neurons_from_layer(
     envelope = amplitude if shift is None else amplitude * tf.exp(-shift)
     lifted = envelope[:, None] * sigma(shrink * sums)
     truncated = tf.transpose(features.evaluate(kernel, rows))
-    return ImportedLayer(features, _distance(sigma(sums), lifted), _distance(lifted, truncated))
+    return ImportedLayer(
+        features, column_distances(sigma(sums), lifted), column_distances(lifted, truncated)
+    )
 
 
-def _distance(A: tf.Tensor, B: tf.Tensor) -> Array:
+def column_distances(A: Any, B: Any) -> Array:
     """The sine of the angle between matching columns: 1 where just one of them is zero."""
-    a, b = (x.numpy() * reciprocal(np.linalg.norm(x, axis=0)) for x in (A, B))
+    a, b = (np.asarray(x) * reciprocal(np.linalg.norm(x, axis=0)) for x in (A, B))
     cosine = np.sum(a * b, 0)
     return np.linalg.norm([a - cosine * b, b - cosine * a], axis=1).max(0)
 

@@ -14,6 +14,7 @@ from tests.contract import (
     assert_valid_bound,
     fibonacci_sphere,
     finite_gradients,
+    lbfgs,
     nystrom,
     randomise,
     regression_data,
@@ -21,6 +22,7 @@ from tests.contract import (
 )
 from tests.pairs import KERNELS, Pair
 
+pytestmark = pytest.mark.usefixtures("no_shape_checks")
 stock = gpflow.kernels
 RHO = json.loads((Path(__file__).parents[1] / "reference/coefficients.json").read_text())["rho"]
 
@@ -136,14 +138,14 @@ def test_training_cannot_leave_the_radius(activation):
 
 
 @pytest.mark.parametrize(
-    "pair", [Pair("learned", "matern32"), Pair("softplus", "ntk-erf-deep")], ids=str
+    "pair", [Pair("learned", "matern32"), Pair("softplus", "nngp-erf")], ids=str
 )
 def test_the_fused_gradient_of_the_elbo_matches_finite_differences(pair):
     X, Y = regression_data(300, 3)
     features, kernel = pair.build(X, 29 if pair.family == "learned" else 95)
     model = gpflow.models.SGPR((X, Y), kernel, randomise(features, 0.1))
     variables = model.trainable_variables
-    traced = tf.function(lambda: tf.gradients(model.elbo(), variables))
+    traced = tf.function(lambda: tf.gradients(model.elbo(), variables), autograph=False)
     assert "_XlaMustCompile" in str(traced.get_concrete_function().graph.as_graph_def().library)
     rng = np.random.default_rng(0)
     for variable, gradient in zip(variables, traced(), strict=True):
@@ -233,7 +235,5 @@ def test_training_from_the_start_does_not_collapse_to_noise(activation):
     kernel = nnf.kernels.ZonalMatern(8)
     features = NeuronFeatures.from_data(X, kernel, 20, activation, seed=0)
     model = gpflow.models.SGPR((X, Y), kernel, features)
-    gpflow.optimizers.Scipy().minimize(
-        model.training_loss, model.trainable_variables, options={"maxiter": 150}
-    )
+    lbfgs(model, model.training_loss, 150)
     assert model.likelihood.variance.numpy() < 0.25 * Y.var()

@@ -1,0 +1,90 @@
+# %% [markdown]
+# # Points, harmonics, quadrature features and neurons
+#
+# Every family trains in the same stock SGPR at the same M, on a corner of matplotlib's elevation
+# map. `python -m benchmarks.comparison` does the same on nine data sets.
+
+# %%
+import time
+from functools import partial
+
+import gpflow
+import matplotlib.pyplot as plt
+import numpy as np
+from gpflow.ci_utils import reduce_in_tests
+from matplotlib.cbook import get_sample_data
+from scipy.cluster.vq import kmeans2
+
+import gpflow_nnfeatures as nnf
+
+SIZES = (16, 32, 64)[: reduce_in_tests(3, 1)]
+STEPS = reduce_in_tests(200, 2)
+
+elevation = get_sample_data("jacksboro_fault_dem.npz")["elevation"][:60, :60].astype(float)
+grid = np.indices(elevation.shape).reshape(2, -1).T
+X = (grid - grid.mean(0)) / grid.std(0)
+Y = (elevation.reshape(-1, 1) - elevation.mean()) / elevation.std()
+train, test = np.split(np.random.default_rng(0).permutation(len(X)), [reduce_in_tests(1000, 100)])
+
+
+# %%
+def points(X, kernel, M):
+    return gpflow.inducing_variables.InducingPoints(kmeans2(X, X[:M], minit="matrix")[0])
+
+
+def relu_with_points(X, kernel, M):
+    relu = nnf.NeuronFeatures.from_data(X, kernel, M // 2, "relu", seed=0)
+    return nnf.ConcatenatedFeatures([relu, points(X, kernel, M // 2)])
+
+
+matern = partial(gpflow.kernels.Matern32, lengthscales=[1.0, 1.0])
+squared_exponential = partial(gpflow.kernels.SquaredExponential, lengthscales=[1.0, 1.0])
+zonal = partial(nnf.kernels.ZonalMatern, input_dim=2)
+neurons = partial(nnf.NeuronFeatures.from_data, seed=0)
+
+families = {
+    "points": (matern, points),
+    "harmonics": (zonal, nnf.SphericalHarmonicFeatures.from_data),
+    "quadrature": (squared_exponential, partial(nnf.QuadratureFeatures.from_data, seed=0)),
+    "ReLU": (zonal, partial(neurons, activation="relu")),
+    "softplus": (zonal, partial(neurons, activation="softplus")),
+    "ReLU with points": (zonal, relu_with_points),
+    "learned, unpooled": (zonal, partial(neurons, pool_size=1)),
+    "default neurons": (zonal, neurons),
+}
+
+# %%
+figure, (by_size, by_time) = plt.subplots(1, 2, figsize=(11, 4), sharey=True, layout="constrained")
+print(f"{'':18}{'M':>4}{'ELBO':>9}{'RMSE':>7}{'NLPD':>7}{'seconds':>9}")
+for name, (make_kernel, make_features) in families.items():
+    scores, times = [], []
+    for M in SIZES:
+        start, kernel = time.perf_counter(), make_kernel()
+        features = make_features(X[train], kernel, M)
+        model = gpflow.models.SGPR((X[train], Y[train]), kernel, features, noise_variance=0.1)
+        # Tracing pays only in a long run.
+        gpflow.optimizers.Scipy().minimize(
+            model.training_loss,
+            model.trainable_variables,
+            options={"maxiter": STEPS},
+            compile=STEPS > 10,
+        )
+        times.append(time.perf_counter() - start)
+        scores.append(-np.mean(model.predict_log_density((X[test], Y[test]))))
+        rmse = np.sqrt(np.mean((model.predict_f(X[test])[0] - Y[test]) ** 2))
+        print(f"{name:18}{M:4}{model.elbo():9.1f}{rmse:7.3f}{scores[-1]:7.3f}{times[-1]:9.1f}")
+    by_size.plot(SIZES, scores, "o-", label=name)
+    by_time.plot(times, scores, "o-")
+by_size.set(xlabel="M", ylabel="test NLPD", xticks=SIZES)
+by_time.set(xlabel="seconds")
+figure.legend(loc="outside right center")
+
+# %% [markdown]
+# What the last model's neurons have learned, and what its features still miss:
+
+# %%
+nnf.diagnose(model, X[train])
+figure, axes = plt.subplots(1, 2, figsize=(11, 4), layout="constrained")
+nnf.plotting.plot_activations(model, ax=axes[0])
+nnf.plotting.plot_fit(model, X[train[:300]], Y[train[:300]], ax=axes[1])
+plt.show()
