@@ -4,10 +4,12 @@ Each cell is stored as it finishes, so a run resumes where it stopped. Delete th
 after changing the library.
 """
 
-import json
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -21,36 +23,37 @@ MAIN_FAMILIES = (BASELINE, DEFAULT, "harmonics")
 SCORES = ["ELBO", "RMSE", "NLPD", "seconds"]
 
 
-def plan(quick: bool) -> list[Cell]:
-    """The main families come first. Splits of one set are adjacent, and share compiled code."""
+def stages(quick: bool) -> list[tuple[Any, ...]]:
+    """Families, sets, splits, M, rows and steps. The ablations follow the default neurons."""
     others = [family for family in FAMILIES if family not in MAIN_FAMILIES]
+    if quick:
+        return [
+            (MAIN_FAMILIES, ("airfoil",), (1, 2), 24, 500, 100),
+            (others, ("airfoil",), (1, 2), 24, 500, 100),
+            (MAIN_FAMILIES, ("airfoil",), (1,), 48, 500, 100),
+        ]
     sets = (*UCI_SETS, CLASSIFICATION)
-    stages = [
+    return [
         (MAIN_FAMILIES, sets, (1, 2, 3), 48, 3000, 400),
         (others, sets, (1, 2, 3), 48, 3000, 400),
         (MAIN_FAMILIES, UCI_SETS, (1,), 128, 3000, 400),
-        (MAIN_FAMILIES, ("kin40k", "pol"), (1,), 256, None, 1000),
+        (MAIN_FAMILIES, ("kin40k", "pol"), (1,), 256, None, 600),
     ]
-    if quick:
-        stages = [
-            (list(FAMILIES), ("airfoil",), (1, 2), 24, 500, 100),
-            (MAIN_FAMILIES, ("airfoil",), (1,), 48, 500, 100),
-        ]
-    return [
-        Cell(dataset, split, size, max_rows, steps, family, kernel)
-        for families, datasets, splits, size, max_rows, steps in stages
-        for family in families
-        for dataset in datasets
-        for kernel in FAMILIES[family][1]
-        for split in splits
-    ]
+
+
+def cells_of(stage: tuple[Any, ...], folder: Path) -> Iterator[Cell]:
+    families, datasets, splits, *settings = stage
+    for family, dataset, split in product(families, datasets, splits):
+        kernels = FAMILIES[family][1]
+        if not kernels:
+            defaults = [Cell(dataset, split, *settings, DEFAULT, k) for k in FAMILIES[DEFAULT][1]]
+            kernels = (max(defaults, key=lambda cell: cell.result(folder)["ELBO"]).kernel,)
+        yield from (Cell(dataset, split, *settings, family, kernel) for kernel in kernels)
 
 
 def best_by_elbo(cells: list[Cell], folder: Path) -> pd.DataFrame:
     """One row for each family, set, split and size: that of the kernel with the best ELBO."""
-    table = pd.DataFrame(
-        [cell._asdict() | json.loads(cell.path(folder).read_text()) for cell in cells]
-    )
+    table = pd.DataFrame([cell._asdict() | cell.result(folder) for cell in cells])
     table["model"] = np.where(table.max_rows.isna(), "SVGP", "L-BFGS")
     keys = ["model", "size", "family", "dataset", "split"]
     return table.loc[table.groupby(keys, sort=False).ELBO.idxmax()]
@@ -122,14 +125,15 @@ def main() -> None:
     parser.add_argument("--quick", action="store_true", help="one small set, in a few minutes")
     parser.add_argument("--jobs", type=int, default=2, help="cells to train at a time")
     args = parser.parse_args()
-    folder, cells = RESULTS / "comparison", plan(args.quick)
+    folder, cells = RESULTS / "comparison", []
     folder.mkdir(parents=True, exist_ok=True)
     with ProcessPoolExecutor(args.jobs, get_context("spawn")) as pool:
-        jobs = [
-            pool.submit(run, c, args.data, folder) for c in cells if not c.path(folder).exists()
-        ]
-        for job in tqdm(as_completed(jobs), total=len(jobs)):
-            job.result()
+        for stage in stages(args.quick):
+            cells += cells_of(stage, folder)
+            missing = [cell for cell in cells if not cell.path(folder).exists()]
+            jobs = [pool.submit(run, cell, args.data, folder) for cell in missing]
+            for job in tqdm(as_completed(jobs), total=len(jobs)):
+                job.result()
     table = best_by_elbo(cells, folder)
     report(table)
     plot(table, (RESULTS if args.quick else FIGURES) / "comparison.png")

@@ -51,7 +51,8 @@ def relu_with_points(X: Any, kernel: Any, M: int) -> Any:
 
 STOCK, OURS = ("Matern32", "SquaredExponential"), ("ZonalMatern", "SquaredExponential")
 BASELINE, DEFAULT = "points", "default neurons"
-# Each family's builder, and the kernels among which the training ELBO chooses.
+# Each family's builder, and the kernels among which the training ELBO chooses. An ablation has
+# none: it takes the kernel that the default neurons chose.
 FAMILIES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     BASELINE: (points, STOCK),
     DEFAULT: (neurons(), OURS),
@@ -60,8 +61,8 @@ FAMILIES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
         ("ZonalMatern", "ZonalSquaredExponential"),
     ),
     "twice the points": (lambda X, kernel, M: points(X, kernel, 2 * M), STOCK),
-    "pooled points": (pooled_points, OURS),
-    "learned, unpooled": (neurons(pool_size=1), OURS),
+    "pooled points": (pooled_points, ()),
+    "learned, unpooled": (neurons(pool_size=1), ()),
     "quadrature": (
         lambda *args: nnf.QuadratureFeatures.from_data(*args, seed=0),
         ("SquaredExponential",),
@@ -84,6 +85,9 @@ class Cell(NamedTuple):
 
     def path(self, folder: Path) -> Path:
         return folder / ("_".join(map(str, self)).replace(" ", "-").replace(",", "") + ".json")
+
+    def result(self, folder: Path) -> dict[str, float]:
+        return json.loads(self.path(folder).read_text())
 
 
 def load(folder: Path, cell: Cell) -> Split:

@@ -10,9 +10,10 @@ from gpflow.covariances import Kuf, Kuu
 from multipledispatch.conflict import ambiguities
 
 import gpflow_nnfeatures as nnf
+from gpflow_nnfeatures.activations import BY_NAME
 from gpflow_nnfeatures.inducing_variables.base import Features
 from gpflow_nnfeatures.polynomials.bases import basis, projection
-from tests.contract import assert_valid_bound, finite_gradients, lbfgs, regression_data
+from tests.contract import assert_valid_bound, evaluated, lbfgs, regression_data
 from tests.pairs import KERNELS, PAIRS, REPRESENTATIVES
 
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
@@ -24,10 +25,14 @@ def test_bound_holds_before_and_after_training(pair, columns):
     X, Y = regression_data(24, columns + pair.on_sphere * (columns == 1), 0, pair.on_sphere)
     features, kernel = pair.build(X)
     model = gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.05)
-    assert_valid_bound(model)
-    # One long step uphill moves every parameter further than a short run of an optimizer.
     variables = model.trainable_variables
-    gradients = finite_gradients(model.elbo, variables)
+    with tf.GradientTape() as tape:
+        before = evaluated(model)
+        elbo = before.elbo()
+    assert_valid_bound(before)
+    gradients = [tf.convert_to_tensor(gradient) for gradient in tape.gradient(elbo, variables)]
+    assert all(np.isfinite(gradient).all() for gradient in gradients)
+    # One long step uphill moves every parameter further than a short run of an optimizer.
     for variable, gradient in zip(variables, gradients, strict=True):
         variable.assign_add(0.4 * gradient / (np.abs(gradient).max() + 1e-6))
     assert_valid_bound(model)
@@ -46,12 +51,11 @@ def test_an_optimizer_finds_no_way_above_the_evidence(pair):
 
 
 def test_every_public_kernel_activation_and_family_is_listed():
-    X, _ = regression_data(24, 2, on_sphere=True)
-    listed = set()
-    # One pair of each kernel and of each family shows which types that name builds.
-    for pair in {name: each for each in PAIRS for name in each}.values():
-        for module in pair.build(X):
-            listed.update(t for part in (module, *module.submodules) for t in type(part).__mro__)
+    X, _ = regression_data(24, 2)
+    modules = [make(2) for make in KERNELS.values()]
+    modules += [module for pair in REPRESENTATIVES for module in pair.build(X)]
+    modules += [BY_NAME[pair.family]() for pair in PAIRS if pair.family in BY_NAME]
+    listed = {t for m in modules for part in (m, *m.submodules) for t in type(part).__mro__}
     public = {getattr(nnf.kernels, name) for name in nnf.kernels.__all__}
     public |= {cls for _, cls in inspect.getmembers(nnf.activations, inspect.isclass)}
     public |= {cls for _, cls in inspect.getmembers(nnf, inspect.isclass)}

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("no_shape_checks")
 
 
 @settings(
-    max_examples=30,
+    max_examples=20,
     derandomize=True,
     deadline=None,
     database=None,

@@ -7,10 +7,11 @@ neurons start as inducing points, and fixed ones where they explain the most.
 
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
-import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
@@ -18,13 +19,13 @@ from scipy.cluster.vq import kmeans2
 
 from .. import activations
 from ..activations import Activation, ActivationLike, Learned, Polynomial
-from ..expansions.layers import TAPER, takes_bias
+from ..expansions.layers import TAPER, fixed_layer, takes_bias
 from ..expansions.ridge import RidgeExpansion
 from ..inputs import Array, check_count, subsample
 from ..kernels.zonal import MAX_DEGREE
 from ..polynomials.bases import num_harmonics
 from .base import Features
-from .starts import checked_rows, explained_share
+from .starts import checked_rows, explained_share, share_of_prior
 
 LEARNED_POOL_SIZE = 4
 
@@ -52,19 +53,24 @@ def start_neurons(
     if isinstance(sigma, Learned):
         return make(centres, None, sigma, max_degree, pool_size=pool_size)
 
-    # Reading a Parameter is slow, and the search reads the kernel's many times.
-    rows, kernel = subsample(rows, 500, rng), gpflow.utilities.freeze(kernel)
-    choices, weights = _fixed_candidates(expansion, sigma, centres, rng)
     if max_degree is None and expansion.sphere_dim is not None:
         max_degree = _lowest_ample_degree(expansion, expansion.sphere_dim, count)
+    # The search holds the kernel and the rows still, so their parts are computed once.
+    embedded = expansion.embed(sample := tf.constant(subsample(rows, 500, rng)))
+    still = replace(expansion, embed=lambda _: embedded, coefficients=cache(expansion.coefficients))
+    prior = kernel(sample, full_cov=False, presliced=True)
+    choices, weights = _fixed_candidates(expansion, sigma, centres, rng)
+    mixing = tf.ones([count, pool_size], tf.float64)
 
-    def build(**choice: Any) -> Features:
-        return make(
-            **weights(**choice), activation=sigma, max_degree=max_degree, pool_size=pool_size
-        )
+    def score(choice: dict[str, Any]) -> float:
+        w, bias = weights(**choice)
+        pooled_bias = None if bias is None else tf.reshape(bias, mixing.shape)
+        pooled_w = tf.reshape(w, [count, pool_size, -1])
+        layer = fixed_layer(still, sigma, pooled_w, pooled_bias, mixing, max_degree or 0)
+        return share_of_prior(layer.gram(), layer.evaluate(sample), prior)
 
-    best, share = _search(lambda choice: explained_share(build(**choice), kernel, rows), choices)
-    reachable = explained_share(make(centres[::pool_size], max_degree=0), kernel, rows)
+    best, share = _search(score, choices)
+    reachable = explained_share(make(centres[::pool_size], max_degree=0), kernel, sample)
     if 1 - share > max(1.5 * (1 - reachable), 0.1):
         warnings.warn(
             f"{type(sigma).__name__} neurons explain only {share:.0%} of this kernel's prior "
@@ -73,7 +79,11 @@ def start_neurons(
             "ConcatenatedFeatures.",
             stacklevel=2,
         )
-    return build(**best)
+    w, bias = weights(**best)
+    if not expansion.is_lifted:
+        return make(w, bias, sigma, max_degree, pool_size=pool_size)
+    b = w[:, -1] * float(expansion.lift_height)
+    return make(w[:, :-1], b, sigma, max_degree, pool_size=pool_size, offset=bias)
 
 
 def _lowest_ample_degree(expansion: RidgeExpansion, dim: int, count: int) -> int:
@@ -109,8 +119,8 @@ def _centres(
 
 def _fixed_candidates(
     expansion: RidgeExpansion, activation: Activation, centres: Array, rng: np.random.Generator
-) -> tuple[dict[str, tuple[Any, ...]], Callable[..., dict[str, Any]]]:
-    """The settings to try, and the function from a setting to the neurons' weights."""
+) -> tuple[dict[str, tuple[Any, ...]], Callable[..., tuple[Array, Any]]]:
+    """The settings to try, and the function from a setting to the w and b of σ(w·e(x) + b)."""
     toward_data = expansion.scale(tf.constant(centres)).numpy()
     if expansion.is_lifted:
         height = float(expansion.lift_height)
@@ -119,15 +129,13 @@ def _fixed_candidates(
     scatter = rng.uniform(-1, 1, len(centres))
     on_sphere = expansion.sphere_dim is not None
 
-    def weights(direction: str, length: float, shift: float | None) -> dict[str, Any]:
+    def weights(direction: str, length: float, shift: float | None) -> tuple[Array, Any]:
         w = directions[direction]
         norms = np.linalg.norm(w, axis=1, keepdims=True) + 1e-12
         limit = 0.95 * getattr(activation, "max_norm", np.inf)
         w = w * (length / norms if on_sphere else np.minimum(length, limit / norms))
         bias = None if shift is None else length * (shift + 0.25 * scatter)
-        if expansion.is_lifted:
-            return {"W": w[:, :-1], "b": w[:, -1] * height, "offset": bias}
-        return {"W": w, "b": bias if on_sphere or bias is None else np.pi * scatter}
+        return w, bias if on_sphere or bias is None else np.pi * scatter
 
     shifts = (0.0, -0.5, 0.5) if on_sphere else (0.0,)
     choices: dict[str, tuple[Any, ...]] = {

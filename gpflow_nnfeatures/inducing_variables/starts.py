@@ -41,11 +41,14 @@ def checked_rows(X: Any, kernel: Kernel) -> tuple[Array, RidgeExpansion]:
     return X, expansion
 
 
-def explained_share(features: Features, kernel: Kernel, X: Array) -> float:
+def explained_share(features: Features, kernel: Kernel, X: Any) -> float:
     """tr(Qff)/tr(Kff) on sliced rows."""
-    gram = features.gram(kernel) + gpflow.default_jitter() * np.eye(features.num_inducing)
-    whitened = solve_triangular(
-        np.linalg.cholesky(gram), features.evaluate(kernel, tf.constant(X)), lower=True
-    )
-    prior = float(np.sum(kernel(tf.constant(X), full_cov=False, presliced=True)))
-    return float(np.sum(whitened**2)) / prior if prior > 0 else 1.0
+    X = tf.convert_to_tensor(X)
+    prior = kernel(X, full_cov=False, presliced=True)
+    return share_of_prior(features.gram(kernel), features.evaluate(kernel, X), prior)
+
+
+def share_of_prior(gram: tf.Tensor, values: tf.Tensor, prior: tf.Tensor) -> float:
+    lower = np.linalg.cholesky(gram + gpflow.default_jitter() * np.eye(gram.shape[0]))
+    total = float(np.sum(prior))
+    return float(np.sum(solve_triangular(lower, values, lower=True) ** 2)) / total if total else 1.0

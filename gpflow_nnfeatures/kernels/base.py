@@ -10,6 +10,7 @@ from gpflow.base import TensorData, TensorType
 from gpflow.kernels.base import ActiveDims
 
 from ..inputs import Array, as_matrix, check_columns
+from .transforms import SlowSoftplus
 
 # Our code never branches on a tensor in Python, and AutoGraph's rewriting would cost seconds.
 do_not_convert = tf.autograph.experimental.do_not_convert
@@ -122,9 +123,10 @@ class ScaledKernel(SlicingKernel):
             input_dim = np.shape(lengthscales)[0]
         super().__init__(input_dim, active_dims, name)
         self.variance = positive_parameter(variance, "variance")
-        self.lengthscales = (
-            None if lengthscales is None else positive_parameter(lengthscales, "lengthscales")
-        )
+        self.lengthscales: Any = None
+        if lengthscales is not None:
+            values = positive_parameter(lengthscales, "lengthscales").numpy()
+            self.lengthscales = gpflow.Parameter(values, transform=SlowSoftplus())
 
     def scale(self, X: tf.Tensor) -> tf.Tensor:
         return X if self.lengthscales is None else X / self.lengthscales
