@@ -1,0 +1,92 @@
+"""One model that holds every family, and the code that stores it in each format and opens it.
+
+`python -m tests.stored write FOLDER` made `tests/fixtures/v1`. Never write that folder again: later
+versions must open it as it is. A new format gets a new folder.
+"""
+
+import pickle
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+
+import gpflow_nnfeatures as nnf
+from tests.contract import lbfgs, regression_data
+from tests.pairs import Swish
+
+X, Y = regression_data(20, 2)
+
+
+def build(neuron_seed=0):
+    stock = gpflow.kernels
+    kernels = [
+        nnf.kernels.ZonalMatern(2),
+        nnf.kernels.NTK(1, bias_variance=0.1, active_dims=[1]),
+        nnf.kernels.SparseANOVA([[0], [1]], stock.SquaredExponential()),
+        nnf.kernels.QuadratureKernel.from_data(X, stock.Matern32(), 9, "equispaced", seed=0),
+        nnf.kernels.ExpDotProduct(),
+        nnf.kernels.ZonalSpectrum(2, 2),
+        nnf.kernels.PowerSeries([1, 0, 2]),
+    ]
+    parts = [
+        (0, nnf.NeuronFeatures.from_data(X, kernels[0], 3, seed=neuron_seed)),
+        (1, nnf.NeuronFeatures.from_data(X, kernels[1], 4, Swish(), seed=neuron_seed)),
+        (2, nnf.QuadratureFeatures.from_data(X, kernels[2], 6, "dense", seed=0)),
+        (3, nnf.QuadratureFeatures.from_data(X, kernels[3], 9)),
+        (4, nnf.NeuronFeatures(X[:2], [0.1, 0.2], "cos")),
+        (5, nnf.SphericalHarmonicFeatures.from_data(X, kernels[5], 6)),
+    ]
+    features = nnf.ConcatenatedFeatures([part for _, part in parts], [i for i, _ in parts])
+    return gpflow.models.SVGP(stock.Sum(kernels), gpflow.likelihoods.Gaussian(), features)
+
+
+def trained():
+    model = build()
+    loss = model.training_loss_closure((X, Y), compile=False)
+    lbfgs(model, loss, 3)
+    return model
+
+
+def write(model, folder):
+    np.save(folder / "predictions.npy", model.predict_y(X))
+    (folder / "model.pickle").write_bytes(pickle.dumps(model))
+    np.savez(folder / "parameters.npz", **gpflow.utilities.parameter_dict(model))
+    tf.train.Checkpoint(model=model).write(str(folder / "checkpoint"))
+    module = tf.Module()
+    module.model = model
+    module.predict_y = tf.function(
+        model.predict_y, input_signature=[tf.TensorSpec([None, 2], tf.float64)], autograph=False
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        tf.saved_model.save(module, scratch)
+        shutil.make_archive(folder / "saved_model", "zip", scratch)
+
+
+def check(folder):
+    """Each format gives the stored predictions, also in a model that started from another seed."""
+    opened = {"pickle": pickle.loads((folder / "model.pickle").read_bytes())}
+    opened["parameters"], opened["checkpoint"] = build(neuron_seed=1), build(neuron_seed=2)
+    parameters = dict(np.load(folder / "parameters.npz"))
+    assert set(parameters) == set(gpflow.utilities.parameter_dict(opened["parameters"]))
+    gpflow.utilities.multiple_assign(opened["parameters"], parameters)
+    tf.train.Checkpoint(model=opened["checkpoint"]).read(
+        str(folder / "checkpoint")
+    ).assert_consumed()
+    with tempfile.TemporaryDirectory() as scratch:
+        shutil.unpack_archive(folder / "saved_model.zip", scratch)
+        opened["saved model"] = tf.saved_model.load(scratch)
+    for name, model in opened.items():
+        true = np.load(folder / "predictions.npy")
+        np.testing.assert_allclose(model.predict_y(X), true, rtol=1e-7, atol=1e-8, err_msg=name)
+
+
+if __name__ == "__main__":
+    action, path = sys.argv[1], Path(sys.argv[2])
+    if action == "write":
+        write(trained(), path)
+    else:
+        check(path)
