@@ -1,6 +1,7 @@
 """The cost of one SVGP training step on kin40k, beside stock inducing points with Matern32."""
 
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,7 @@ import gpflow_nnfeatures as nnf
 from .common import Split, load_uci, parser_with_data, print_table
 
 BATCH = 1024
-ROUNDS = 9
+ROUNDS = 7
 
 KERNELS: dict[str, Callable[[int], Any]] = {
     "ZonalMatern": nnf.kernels.ZonalMatern,
@@ -38,7 +39,7 @@ def adam_step(data: Split, kernel: Any, inducing: Any) -> Callable[[], Any]:
     optimizer = gpflow.keras.tf_keras.optimizers.legacy.Adam(1e-3)
     batch = tf.constant(data.X[:BATCH]), tf.constant(data.Y[:BATCH])
 
-    @tf.function
+    @tf.function(autograph=False)
     def step(batch: Any) -> None:
         optimizer.minimize(lambda: model.training_loss(batch), model.trainable_variables)
 
@@ -65,6 +66,8 @@ def main() -> None:
     parser.add_argument("--kernels", nargs="+", default=list(KERNELS), choices=list(KERNELS))
     parser.add_argument("--wall-clock", action="store_true", help="for several threads")
     args = parser.parse_args()
+    tf.get_logger().setLevel("ERROR")
+    warnings.filterwarnings("ignore", ".*neurons explain only")
     data = load_uci(args.data, "kin40k", 0)
     D = data.X.shape[1]
     points = ("inducing points", "Matern32")

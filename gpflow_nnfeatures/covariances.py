@@ -3,9 +3,10 @@
 import tensorflow as tf
 from gpflow.base import TensorType
 from gpflow.covariances import Kuf, Kuu
-from gpflow.kernels import Kernel
+from gpflow.kernels import Kernel, SeparateIndependent
 
 from .inducing_variables.base import Features
+from .inducing_variables.finite_rank import SharedFiniteRankFeatures
 from .kernels.base import as_tensor, do_not_convert
 
 
@@ -32,3 +33,11 @@ def Kuf_features(features: Features, kernel: Kernel, Xnew: TensorType) -> tf.Ten
     values = features.evaluate(kernel, tf.reshape(X, [-1, width]))
     values = tf.reshape(values, tf.concat([[features.num_inducing], tf.shape(X)[:-1]], 0))
     return tf.ensure_shape(values, tf.TensorShape([features.num_inducing]) + X.shape[:-1])
+
+
+@Kuu.register(SharedFiniteRankFeatures, SeparateIndependent)
+def Kuu_shared_basis(
+    features: SharedFiniteRankFeatures, kernel: SeparateIndependent, *, jitter: float = 0.0
+) -> tf.Tensor:
+    """[outputs, M, M]."""
+    return tf.stack([Kuu(features.inducing_variable, k) for k in kernel.kernels])

@@ -114,9 +114,7 @@ def _advise_on_size(report: Diagnosis, model: Any, X: Array, prior: Array) -> No
             "neurons, longer lengthscales and less noise."
         )
     elif report.explained_share < 0.9 or (report.cost_per_row or 0) > 0.1:
-        report.advice.append(
-            "The features limit the fit: train further, raise num_inducing, or use learned neurons."
-        )
+        report.advice.append("The features limit the fit: train further, or raise num_inducing.")
     if report.num_redundant > int(model.inducing_variable.num_inducing) / 4:
         report.advice.append("Many features repeat the others: fewer would do as well.")
 

@@ -11,6 +11,8 @@ from gpflow.posteriors import BasePosterior, IndependentPosteriorSingleOutput, g
 
 from .inducing_variables.base import Features
 
+MIN_BLOCK = 128
+
 
 class OrthonormalPosterior(IndependentPosteriorSingleOutput):
     """mean = Kfu·m and covariance = Kff − Kfu·Kuf + Kfu·S·Kuf, whitened or not."""
@@ -33,7 +35,12 @@ class OrthonormalPosterior(IndependentPosteriorSingleOutput):
             cov = tf.repeat(cov, tf.shape(self.q_mu)[-1], latent_axis)
         elif self.q_sqrt.shape.rank == 3:
             lower = tf.linalg.band_part(self.q_sqrt, -1, 0)
-            cov += gram(tf.matmul(lower, A[..., None, :, :], transpose_a=True))
+            # A few blocks of columns skip most of the zeros above the diagonal.
+            size = self.X_data.num_inducing
+            width = max(MIN_BLOCK, -(-size // 4))
+            for start in range(0, size, width):
+                block = lower[:, start:, start : start + width]
+                cov += gram(tf.matmul(block, A[..., None, start:, :], transpose_a=True))
         elif full_cov:
             cov += gram(tf.transpose(self.q_sqrt)[:, :, None] * A[..., None, :, :])
         else:

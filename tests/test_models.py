@@ -33,12 +33,13 @@ def svgp(pair, X, likelihood, num_inducing=8, **options):
 def adam(model, loss, steps, natural_step=None, optimizer=tf_keras.optimizers.Adam):
     if natural_step:
         gpflow.set_trainable([model.q_mu, model.q_sqrt], False)
+        natural = NaturalGradient(natural_step)
     optimizer, variables = optimizer(0.05), model.trainable_variables
 
     @tf.function(autograph=False)
     def step():
         if natural_step:
-            NaturalGradient(natural_step).minimize(loss, [(model.q_mu, model.q_sqrt)])
+            natural.minimize(loss, [(model.q_mu, model.q_sqrt)])
         optimizer.apply_gradients(zip(tf.gradients(loss(), variables), variables, strict=True))
 
     for _ in range(steps):

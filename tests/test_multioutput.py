@@ -59,7 +59,7 @@ def assert_matches_its_latents(features, kernel, X, X_moved, only_mixed=False):
 def test_every_wrapper_ignores_inactive_columns(pair):
     X = regression_data(12, 2)[0]
     features, kernel = pair.build(X, 4, width=1, active_dims=[1])
-    assert_matches_its_latents(features, kernel, X, X + [5.0, 0.0])
+    assert_matches_its_latents(features, kernel, X, X + np.array([5.0, 0.0]))
 
 
 def test_coregionalisation_of_one_feature_two_latents_and_three_outputs():
@@ -91,7 +91,7 @@ def test_active_dims_equal_slicing_by_hand_under_any_batch_size(pair):
     )
     for rows in (1, 7):
         np.testing.assert_allclose(
-            predict(X[:rows] + [5.0, 0, 0]), model.predict_f(X[:rows]), atol=1e-8
+            predict(X[:rows] + np.array([5.0, 0, 0])), model.predict_f(X[:rows]), atol=1e-8
         )
 
 

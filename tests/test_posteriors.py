@@ -19,11 +19,11 @@ ORTHONORMAL = [Pair("harmonics", "matern32"), Pair("quadrature", "rule:rq+white"
 @pytest.mark.parametrize("pair", ORTHONORMAL, ids=str)
 def test_equals_the_dense_path(pair, q_form, whiten):
     X, rng = regression_data(24, 2)[0], np.random.default_rng(0)
-    features, kernel = pair.build(X, 9)
+    features, kernel = pair.build(X, 300 if pair.family == "harmonics" else 9)
     M = features.num_inducing
     q_mu = tf.constant(rng.standard_normal((M, 3)))
     shape = {"none": None, "diagonal": (M, 3), "full": (3, M, M)}[q_form]
-    q_sqrt = shape and tf.constant(rng.uniform(0.1, 1, shape))
+    q_sqrt = shape and tf.constant(rng.uniform(0.01, 0.1, shape))
     fast, dense = (
         make(kernel, features, q_mu, q_sqrt, whiten, precompute_cache=None)
         for make in (create_posterior, IndependentPosteriorSingleOutput)

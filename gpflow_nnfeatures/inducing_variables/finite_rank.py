@@ -1,6 +1,7 @@
 """The weights of a finite-rank kernel's own feature map, as inducing variables."""
 
 import tensorflow as tf
+from gpflow.inducing_variables import SharedIndependentInducingVariables
 from gpflow.kernels import Kernel
 
 from ..inputs import check_count
@@ -41,3 +42,10 @@ class FiniteRankFeatures(Features):
 
     def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
         return tf.transpose(self._checked(kernel).feature_map(X)[:, : self.num_inducing])
+
+
+class SharedFiniteRankFeatures(SharedIndependentInducingVariables):
+    """One basis for several outputs. GPflow's own wrapper would add jitter to its identity."""
+
+    def __init__(self, num_inducing: int) -> None:
+        super().__init__(FiniteRankFeatures(num_inducing))

@@ -63,7 +63,7 @@ class SphericalHarmonicFeatures(Features):
     def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
         expansion = self._expansion(kernel)
         rows = expansion.embed(X)
-        return self._on_sphere(expansion, rows.e) * rows.amplitude
+        return self._on_sphere(expansion, rows.e, rows.amplitude)
 
     def cross(self, other: Features, kernel: Kernel) -> tf.Tensor | None:
         layer = other.layer(kernel) if isinstance(other, NeuronFeatures) else None
@@ -76,9 +76,11 @@ class SphericalHarmonicFeatures(Features):
         products = values * tf.gather(weights, self.degrees, axis=1)
         return tf.transpose(pool_rows(products, *layer.ridges.w.shape[:2]))
 
-    def _on_sphere(self, expansion: RidgeExpansion, e: tf.Tensor) -> tf.Tensor:
+    def _on_sphere(
+        self, expansion: RidgeExpansion, e: tf.Tensor, amplitude: Any = 1.0
+    ) -> tf.Tensor:
         roots = safe_sqrt(expansion.coefficients(len(self.counts) - 1), TINY)
-        return harmonics(e, tuple(self.counts.tolist()), tf.gather(roots, self.degrees))
+        return harmonics(e, tuple(self.counts.tolist()), tf.gather(roots, self.degrees), amplitude)
 
     def _expansion(self, kernel: Kernel) -> RidgeExpansion:
         expansion = ridge_expansion(kernel, self.input_dim)

@@ -87,14 +87,14 @@ def start_neurons(
 
 
 def _lowest_ample_degree(expansion: RidgeExpansion, dim: int, count: int) -> int:
-    """The first degree from 3 that offers four dimensions per neuron.
+    """The first degree from 2 that offers a dimension per neuron.
 
     Higher degrees weigh most in a neuron's norm and explain least. The choice must not depend on
     the seed, since a checkpoint does not hold it.
     """
     degrees = np.flatnonzero(expansion.coefficients(MAX_DEGREE).numpy() > TAPER).tolist()
     totals = accumulate(num_harmonics(dim, n) for n in degrees)
-    ample = (n for n, total in zip(degrees, totals, strict=True) if n >= 3 and total >= 4 * count)
+    ample = (n for n, total in zip(degrees, totals, strict=True) if n >= 2 and total >= count)
     return next(ample, degrees[-1])
 
 

@@ -24,7 +24,7 @@ from gpflow.kernels import Kernel, White
 from ..inputs import Array, Seed, as_matrix, check_count, subsample
 from ..quadrature import Rule, Spectrum, fit_rule, pair_differences
 from .anova import Index, SparseANOVA
-from .base import outer
+from .base import outer, require_float64
 from .finite_rank import FiniteRankKernel
 from .fourier_basis import FourierBasis
 from .spectral import SpectralMeasure, summands
@@ -68,6 +68,7 @@ class QuadratureKernel(FiniteRankKernel):
             The nodes suit its present lengthscales, so start them near what you expect.
         :param rule: a name from `quadrature.RULES`, or "auto" for the most accurate on X.
         """
+        require_float64()
         X, rng = as_matrix(X), np.random.default_rng(seed)
         measure = SpectralMeasure(kernel, X.shape[1])
         values, widths = measure.values().numpy(), measure.sees.sum(1)

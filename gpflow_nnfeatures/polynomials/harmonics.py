@@ -14,7 +14,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import combinations_with_replacement
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -75,11 +75,13 @@ def _plan(dim: int, counts: tuple[int, ...]) -> _Plan:
     return _Plan(j - 1, dims.astype(float), factors, np.array(scales))
 
 
-def harmonics(e: tf.Tensor, counts: tuple[int, ...], weights: tf.Tensor) -> tf.Tensor:
+def harmonics(
+    e: tf.Tensor, counts: tuple[int, ...], weights: tf.Tensor, amplitude: Any = 1.0
+) -> tf.Tensor:
     """[M, N]: the first `counts[n]` harmonics of each degree n at unit vectors e [N, dim].
 
-    Each is multiplied by its entry of `weights` [M]. With weights of 1, the products of all the
-    harmonics of degree n at x and x′ sum to Pₙ(x·x′).
+    Each is multiplied by its entry of `weights` [M], and by `amplitude` [N]. Without those, the
+    products of all the harmonics of degree n at x and x′ sum to Pₙ(x·x′).
     """
     plan = _plan(e.shape[-1], counts)
     columns = tf.transpose(e)
@@ -91,6 +93,6 @@ def harmonics(e: tf.Tensor, counts: tuple[int, ...], weights: tf.Tensor) -> tf.T
         below = np.maximum(k + dims - 2, 1)  # The family of x₁ stops at k = 1.
         table.append((k + below) / below * x * table[-1] - k / below * rho_squared * table[-2])
     rows = tf.concat(table, 0)
-    return math.prod(
-        (tf.gather(rows, slot) for slot in plan.factors), start=(weights * plan.scales)[:, None]
-    )
+    # The table is smaller than the result, so the amplitude is cheaper to apply here.
+    first = tf.gather(rows * amplitude, plan.factors[0]) * (weights * plan.scales)[:, None]
+    return math.prod((tf.gather(rows, slot) for slot in plan.factors[1:]), start=first)

@@ -10,7 +10,7 @@ import numpy as np
 from gpflow.kernels import Kernel
 from scipy import linalg
 
-from ..inducing_variables.finite_rank import FiniteRankFeatures
+from ..inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
 from ..inputs import Array, Seed, as_matrix, check_count
 from ..kernels.anova import SparseANOVA, parameter_like
 from ..kernels.base import require_float64
@@ -68,15 +68,12 @@ def fit_streaming(
         q_mu.append(fit.posterior.mean)
         q_sqrt.append(_lower_factor(fit.posterior.inverse_factor))
 
-    features = FiniteRankFeatures(len(data.gram))
     single = len(kernels) == 1
     return gpflow.models.SVGP(
         kernels[0] if single else gpflow.kernels.SeparateIndependent(kernels),
         # The default bound of 1e-6 would be too high for targets in small units.
         gpflow.likelihoods.Gaussian(np.squeeze(noises), variance_lower_bound=1e-6 * min(noises)),
-        features
-        if single
-        else gpflow.inducing_variables.SharedIndependentInducingVariables(features),
+        (FiniteRankFeatures if single else SharedFiniteRankFeatures)(len(data.gram)),
         mean_function=gpflow.functions.Constant(data.mean),
         q_mu=np.hstack(q_mu),
         q_sqrt=np.stack(q_sqrt),

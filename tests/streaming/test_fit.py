@@ -135,14 +135,17 @@ def test_each_output_has_its_own_scale_and_noise(data, kernel):
     model = fit_streaming((X, Y), kernel, 80)
     np.testing.assert_allclose(np.sqrt(model.likelihood.variance), [0.1, 3e3], rtol=0.1)
     mean, variance = model.posterior().predict_f(X_TEST)
+    evidence = 0.0
     for i, part in enumerate(model.kernel.kernels):
         constant, noise = gpflow.functions.Constant(Y[:, i].mean()), model.likelihood.variance[i]
         exact = gpflow.models.GPR((X, Y[:, [i]]), part, constant, noise)
-        # GPflow's multi-output posterior adds its jitter of 1e-6 to Kuu.
+        evidence += float(exact.log_marginal_likelihood())
         found = np.array([mean[:, i, None], variance[:, i, None]])
+        units = Y[:, i].std() ** np.array([1, 2])[:, None, None]
         np.testing.assert_allclose(
-            found, exact.predict_f(X_TEST), rtol=1e-3, atol=1e-5 * Y[:, i].std()
+            found / units, exact.predict_f(X_TEST) / units, rtol=0, atol=1e-8
         )
+    assert float(model.elbo((X, Y))) == pytest.approx(evidence, rel=1e-8)
 
 
 def test_nodes_suit_the_learned_lengthscale_whatever_the_start():
