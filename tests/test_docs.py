@@ -1,0 +1,84 @@
+"""The code in the README, the docs and the notebooks runs, and their links lead somewhere."""
+
+import ast
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import gpflow_nnfeatures as nnf
+
+ROOT = Path(__file__).parents[1]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+# A module imports only from its own layer and those before it.
+LAYERS = [
+    "inputs checks",
+    "polynomials",
+    "quadrature",
+    "activations",
+    "kernels",
+    "expansions",
+    "inducing_variables",
+    "covariances posteriors",
+    "networks streaming sklearn gpflux",
+    "inspection",
+    "diagnostics plotting",
+    "__init__",
+]
+
+
+def code_of(page):
+    return "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+
+
+def name_of(path):
+    return str(path.relative_to(ROOT))
+
+
+@pytest.fixture
+def reduced(tmp_path, monkeypatch):
+    monkeypatch.setenv("CI", "true")  # For GPflow's `reduce_in_tests`.
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name_of)
+def test_page_runs(page, reduced, tmp_path):
+    script = tmp_path / "page.py"
+    script.write_text(code_of(page))
+    assert "nnf" in script.read_text()
+    runpy.run_path(str(script), run_name="__main__")
+
+
+@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
+@pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.py")), ids=name_of)
+def test_notebook_runs(notebook, reduced, capsys):
+    runpy.run_path(str(notebook), run_name="__main__")
+    assert plt.get_fignums()
+    assert not re.search(r"\bnan\b", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_api_page_names_everything_public():
+    text = (ROOT / "docs/api.md").read_text()
+    assert [name for name in nnf.__all__ + nnf.kernels.__all__ if name not in text] == []
+
+
+def test_imports_run_one_way():
+    level = {name: i for i, layer in enumerate(LAYERS) for name in layer.split()}
+    package = ROOT / "gpflow_nnfeatures"
+    for path in package.rglob("*.py"):
+        parts = path.relative_to(package).with_suffix("").parts
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
+                names = [node.module] if node.module else [alias.name for alias in node.names]
+                for name in names:
+                    assert level[name.split(".")[0]] <= level[parts[0]], f"{path} imports {name}"
