@@ -92,9 +92,16 @@ def diagnose(model: gpflow.models.GPModel, X: Any, Y: Any = None) -> Diagnosis:
     return report
 
 
+def _noise(model: Any, X: Array, like: Array) -> Array | None:
+    """The variance of a Gaussian likelihood, for each row and output."""
+    if not isinstance(model.likelihood, gpflow.likelihoods.Gaussian):
+        return None
+    return model.likelihood.predict_mean_and_var(X, 0 * like, 0 * like)[1].numpy()
+
+
 def _cost_per_row(model: Any, X: Array, Y: Array | None, residual: Array) -> float | None:
-    if isinstance(model.likelihood, gpflow.likelihoods.Gaussian):
-        return float(np.sum(residual / model.likelihood.variance_at(X)) / (2 * len(X)))
+    if (noise := _noise(model, X, residual)) is not None:
+        return float(np.sum(residual / noise) / (2 * len(X)))
     if Y is None:
         return None
     mean, variance = model.predict_f(X)
@@ -106,9 +113,9 @@ def _cost_per_row(model: Any, X: Array, Y: Array | None, residual: Array) -> flo
 
 
 def _advise_on_size(report: Diagnosis, model: Any, X: Array, prior: Array) -> None:
-    is_gaussian = isinstance(model.likelihood, gpflow.likelihoods.Gaussian)
+    noise = _noise(model, X, prior)
     is_plain = isinstance(model.mean_function, gpflow.functions.Zero)
-    if is_gaussian and is_plain and prior.mean() < 0.01 * np.mean(model.likelihood.variance_at(X)):
+    if noise is not None and is_plain and prior.mean() < 0.01 * noise.mean():
         report.advice.append(
             "The model is almost pure noise. Standardise X and Y, and start again with learned "
             "neurons, longer lengthscales and less noise."

@@ -23,7 +23,7 @@ class Cauchy(kernels.ZonalKernel):
 
     @staticmethod
     def tau(t):
-        return 1 / (2 - t)
+        return 3 / (2 - t)
 
 
 class Swish(nnf.activations.Activation):

@@ -66,6 +66,8 @@ def test_classifiers_and_several_outputs():
     report = nnf.diagnose(model, X, X > 0)
     assert report.explained_share == pytest.approx(single.explained_share)
     assert 0 < report.cost_per_row < 2 * 1.5 * (1 - single.explained_share)
+    model.likelihood = gpflow.likelihoods.Gaussian([0.05, 0.1])
+    assert nnf.diagnose(model, X).cost_per_row == pytest.approx(1.5 * single.cost_per_row)
 
 
 def test_the_spectrum_plot_shows_known_series():

@@ -68,6 +68,17 @@ def ridge_expansion(kernel: Kernel, input_dim: int) -> RidgeExpansion:
     )
 
 
+def _check_unchanged(kernel: Kernel, *known: type) -> None:
+    """A subclass that redefines the covariance has another RKHS."""
+    base = next(cls for cls in known if isinstance(kernel, cls))
+    for method in ("K", "K_diag", "K_r2", "tau"):
+        if getattr(type(kernel), method, None) is not getattr(base, method, None):
+            raise TypeError(
+                f"{type(kernel).__name__} redefines {method}, so the neurons of {base.__name__} "
+                "give no bound with it. Subclass kernels.ZonalKernel, or use InducingPoints."
+            )
+
+
 def _check_width(per_column: Any, input_dim: int) -> None:
     if per_column.shape.rank and per_column.shape[0] != 1:
         check_columns(per_column.shape[0], input_dim, "The kernel")
@@ -104,6 +115,7 @@ class _ArcCosineProfile:
 
 @ridge_expansion.register
 def _arc_cosine(kernel: gpflow.kernels.ArcCosine, input_dim: int) -> RidgeExpansion:
+    _check_unchanged(kernel, gpflow.kernels.ArcCosine)
     _check_width(kernel.weight_variances, input_dim)
     profile = Profile(_ArcCosineProfile(kernel.order))
     height = tf.sqrt(kernel.bias_variance)
@@ -137,6 +149,7 @@ def _cosh(t: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
 @ridge_expansion.register(ExpDotProduct)
 @ridge_expansion.register(CoshDotProduct)
 def _exponential(kernel: Any, input_dim: int) -> RidgeExpansion:
+    _check_unchanged(kernel, gpflow.kernels.SquaredExponential, ExpDotProduct, CoshDotProduct)
     _check_width(kernel.lengthscales, input_dim)
     is_even = isinstance(kernel, CoshDotProduct)
     decay = 0.5 if isinstance(kernel, gpflow.kernels.SquaredExponential) else 0.0
@@ -182,6 +195,7 @@ def _power_series(kernel: PowerSeries, input_dim: int) -> RidgeExpansion:
 
 @ridge_expansion.register
 def _linear_or_polynomial(kernel: gpflow.kernels.Linear, input_dim: int) -> RidgeExpansion:
+    _check_unchanged(kernel, gpflow.kernels.Polynomial, gpflow.kernels.Linear)
     _check_width(kernel.variance, input_dim)
     scale = partial(tf.multiply, y=tf.sqrt(kernel.variance))
     if not isinstance(kernel, gpflow.kernels.Polynomial):

@@ -10,7 +10,6 @@ lift's own coordinate is then the first layer's bias.
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import gpflow
 import numpy as np
 import tensorflow as tf
 
@@ -66,6 +65,7 @@ class NeuralKernel(ZonalKernel):
     """`depth` counts hidden layers. A `bias_variance` of 0 stays 0; a positive one is trained."""
 
     is_tangent: ClassVar[bool]
+    is_normalised = True
 
     def __init__(
         self,
@@ -87,9 +87,7 @@ class NeuralKernel(ZonalKernel):
         shapes_tau = activation != "relu" or bias_variance != 0
         self.weight_variance = positive_parameter(weight_variance, "weight_variance", shapes_tau)
         self.bias_variance = (
-            gpflow.Parameter(0.0, trainable=False)
-            if bias_variance == 0
-            else positive_parameter(bias_variance, "bias_variance")
+            0.0 if bias_variance == 0 else positive_parameter(bias_variance, "bias_variance")
         )
 
     def shape_parameters(self) -> tuple[Any, ...]:

@@ -4,8 +4,8 @@ Ordinary rows are lifted: x̃ = (x/ℓ, 1), and k(x, x′) = variance·|x̃||x̃
 With `on_sphere=True` rows are unit vectors already, and k(x, x′) = variance·τ(x·x′).
 """
 
-import abc
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -37,17 +37,26 @@ def lift(X: tf.Tensor, last: Any = 1.0) -> tuple[tf.Tensor, tf.Tensor]:
     return lifted / length[..., None], length
 
 
+@dataclass(frozen=True)
+class _Divided:
+    tau: Callable[..., tf.Tensor]
+
+    def __call__(self, t: tf.Tensor, peak: tf.Tensor, *parameters: tf.Tensor) -> tf.Tensor:
+        return self.tau(t, *parameters) / peak
+
+
 class ZonalKernel(ScaledKernel):
     """Subclass this and define the static method `tau(t, *shape_parameters)`.
 
-    τ must have a non-negative power series and τ(1) = 1. It is also called on complex t inside the
-    unit disc, with the shape parameters cast to match.
+    τ must have a non-negative power series, and is divided by τ(1). It is also called on complex t
+    inside the unit disc, with the shape parameters cast to match.
 
     `lengthscales` defaults to one per column, each starting at 1.
     """
 
     tau: Callable[..., tf.Tensor]
     max_degree: int | None = None
+    is_normalised = False  # Whether τ(1) = 1 already, which saves dividing by it.
 
     def __init__(
         self,
@@ -77,7 +86,10 @@ class ZonalKernel(ScaledKernel):
 
     def profile(self) -> Profile:
         parameters = [tf.convert_to_tensor(p, tf.float64) for p in self.shape_parameters()]
-        return Profile(self.tau, tuple(parameters))
+        if self.is_normalised:
+            return Profile(self.tau, tuple(parameters))
+        peak = self.tau(tf.ones([], tf.float64), *parameters)
+        return Profile(_Divided(self.tau), (peak, *parameters))
 
     def taylor_coefficients(self) -> tf.Tensor:
         return taylor_coefficients(self.profile())
@@ -115,8 +127,10 @@ class ZonalKernel(ScaledKernel):
         return tf.square(self.embed(X)[1])
 
 
-class ChordalKernel(ZonalKernel, abc.ABC):
+class ChordalKernel(ZonalKernel):
     """A stationary kernel of the chord √(2 − 2t), in units of `chordal_lengthscale`."""
+
+    is_normalised = True
 
     def __init__(self, input_dim: int, *, chordal_lengthscale: float = 1.0, **kwargs: Any) -> None:
         super().__init__(input_dim, **kwargs)
@@ -176,6 +190,7 @@ class ZonalSpectrum(ZonalKernel):
     """τ = Σ cₙPₙ up to `max_degree`, where cₙ is degree n's share of the trainable `masses`."""
 
     max_degree: int
+    is_normalised = True
 
     def __init__(
         self, input_dim: int, max_degree: int, masses: TensorData | None = None, **kwargs: Any

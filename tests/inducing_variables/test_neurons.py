@@ -195,6 +195,20 @@ def test_an_unsupported_kernel_is_refused_by_name(kernel):
         Kuu(NeuronFeatures(np.eye(2)), kernel)
 
 
+def test_a_subclass_is_served_only_while_it_is_the_same_kernel():
+    class Renamed(stock.SquaredExponential):
+        pass
+
+    class Redefined(stock.SquaredExponential):
+        def K_r2(self, r2):
+            return 1 / (1 + r2)
+
+    features = NeuronFeatures(np.eye(2))
+    assert Kuu(features, Renamed())[0, 1].numpy() == pytest.approx(np.exp(-1))
+    with pytest.raises(TypeError, match="Redefined redefines K_r2"):
+        Kuu(features, Redefined())
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_bad_rows_are_refused(value):
     X, kernel = regression_data(10, 2)[0], stock.SquaredExponential()

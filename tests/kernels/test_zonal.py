@@ -52,6 +52,11 @@ def test_deep_kernels_match_gaussian_integrals_taken_by_sampling(activation):
         np.testing.assert_allclose(ours(X), true / np.diag(true).mean(), atol=0.006)
 
 
+def test_a_users_tau_is_divided_by_its_peak():
+    X, _ = regression_data(5, 3, on_sphere=True)
+    np.testing.assert_allclose(KERNELS["users-own"](3, on_sphere=True)(X), 1 / (2 - X @ X.T))
+
+
 def test_a_spectrum_is_a_legendre_series_on_the_two_sphere():
     X, _ = regression_data(5, 3, on_sphere=True)
     kernel = kernels.ZonalSpectrum(3, 2, masses=[1, 3, 4], on_sphere=True)
