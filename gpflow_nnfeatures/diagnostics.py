@@ -42,7 +42,7 @@ class Diagnosis:
         def degrees(values: set[int]) -> str:
             return ", ".join(map(str, sorted(values))) or "none"
 
-        cost = "pass Y" if self.cost_per_row is None else f"{self.cost_per_row:.3g} nats a row"
+        cost = "pass Y" if self.cost_per_row is None else f"{self.cost_per_row:.4f} nats a row"
         rows = {
             "Prior variance explained": f"{self.explained_share:.3%}",
             "Cost of the rest to the bound": cost,

@@ -21,6 +21,13 @@ _NUM_SAMPLES = 8 * NUM_TAYLOR_TERMS
 _ROUNDING = 2e-15
 # On this circle the terms that alias into the first 512 have shrunk below rounding.
 _SHRINK = 1e-16 ** (1 / _NUM_SAMPLES)
+_MIN_VECTORISED = 2**12
+# θ/sin θ for acute θ, as a polynomial in 2·cos θ − 1, with the highest power first.
+_ANGLE_OVER_SINE = np.polynomial.chebyshev.cheb2poly(
+    np.polynomial.chebyshev.chebinterpolate(
+        lambda v: 1 / np.sinc(np.arccos((v + 1) / 2) / np.pi), 19
+    )
+)[::-1]
 
 
 class Profile(NamedTuple):
@@ -51,7 +58,17 @@ def sine_and_angle(t: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     sine = safe_sqrt((1 - t) * (1 + t))
     if t.dtype.is_complex:
         return sine, -1j * tf.math.log(t + 1j * sine)
-    return sine, tf.atan2(sine, t)
+    if (t.shape.num_elements() or _MIN_VECTORISED) < _MIN_VECTORISED:
+        return sine, tf.atan2(sine, t)
+    return sine, _vectorised_angle(t, sine)
+
+
+@tf.custom_gradient
+def _vectorised_angle(t: tf.Tensor, sine: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """θ to rounding, by a polynomial: atan2 runs one entry at a time and would dominate a step."""
+    acute = sine * tf.math.polyval(list(_ANGLE_OVER_SINE), 2 * tf.abs(t) - 1)
+    angle = tf.where(t < 0, np.pi - acute, acute)
+    return angle, lambda upstream: (-tf.math.divide_no_nan(upstream, sine), tf.zeros_like(sine))
 
 
 def taylor_coefficients(profile: Profile, radius: Any = 1.0) -> tf.Tensor:

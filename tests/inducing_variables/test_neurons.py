@@ -138,7 +138,7 @@ def test_training_cannot_leave_the_radius(activation):
 
 
 @pytest.mark.parametrize(
-    "pair", [Pair("learned", "matern32"), Pair("softplus", "nngp-erf")], ids=str
+    "pair", [Pair("learned", "ntk-relu"), Pair("softplus", "matern32")], ids=str
 )
 def test_the_fused_gradient_of_the_elbo_matches_finite_differences(pair):
     X, Y = regression_data(300, 3)

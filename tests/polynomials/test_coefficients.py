@@ -14,6 +14,7 @@ from gpflow_nnfeatures import activations, kernels
 from gpflow_nnfeatures.expansions.layers import sphere_series
 from gpflow_nnfeatures.expansions.ridge import ridge_expansion
 from gpflow_nnfeatures.polynomials.bases import basis, num_harmonics
+from gpflow_nnfeatures.polynomials.profiles import sine_and_angle
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference/coefficients.json").read_text())
 DIMS = [2, 3, 9, 33, 785]
@@ -104,3 +105,13 @@ def test_a_profile_that_is_no_kernel_is_refused():
 
     with pytest.raises(ValueError, match="negative Taylor coefficient"):
         Wavy(3).coefficients(4)
+
+
+def test_the_vectorised_angle_is_arccos_to_rounding():
+    near_one = 1 - np.logspace(-14, -1, 100)
+    t = tf.constant(np.concatenate([np.linspace(-1, 1, 5001), near_one, -near_one]))
+    with tf.GradientTape() as tape:
+        tape.watch(t)
+        sine, angle = sine_and_angle(t)
+    np.testing.assert_allclose(angle, np.arccos(t), rtol=0, atol=1e-14)
+    np.testing.assert_allclose(tape.gradient(angle, t) * sine, -1.0 * (np.abs(t) < 1))
