@@ -64,6 +64,7 @@ def main() -> None:
     parser = parser_with_data(__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[128, 256, 512])
     parser.add_argument("--kernels", nargs="+", default=list(KERNELS), choices=list(KERNELS))
+    parser.add_argument("--features", nargs="+", default=list(FEATURES), choices=list(FEATURES))
     parser.add_argument("--wall-clock", action="store_true", help="for several threads")
     args = parser.parse_args()
     tf.get_logger().setLevel("ERROR")
@@ -75,14 +76,16 @@ def main() -> None:
     for M in args.sizes:
         matern = gpflow.kernels.Matern32(lengthscales=np.ones(D))
         steps[points, M] = adam_step(data, matern, data.X[-M:])
-        for family, build in FEATURES.items():
+        for family in args.features:
             for name in args.kernels:
                 if name != "SquaredExponential" or family not in (
                     "harmonics",
                     "softplus, degree 10",
                 ):
                     kernel = KERNELS[name](D)
-                    steps[(family, name), M] = adam_step(data, kernel, build(data.X, kernel, M))
+                    steps[(family, name), M] = adam_step(
+                        data, kernel, FEATURES[family](data.X, kernel, M)
+                    )
     times = median_milliseconds(steps, time.perf_counter if args.wall_clock else time.process_time)
     rows = [
         [

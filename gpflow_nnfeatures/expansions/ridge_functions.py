@@ -111,7 +111,8 @@ def _half_rows(z: Ridges, shared: tuple[Space, Ridges]) -> tf.Tensor:
 def _pooled_half(space: Space, z: Ridges, other: Ridges) -> tf.Tensor:
     """H(z, z′) as [M′, M]."""
     row_size = z.w.shape[1] * other.w.shape[:2].num_elements()
-    half = fused(_half_rows, z, (space, flatten(other)), row_size)
+    # The gradient sums down columns too, which XLA does fastest over eight neurons at a time.
+    half = fused(_half_rows, z, (space, flatten(other)), row_size, max(8 // z.w.shape[1], 1))
     return pool_rows(tf.transpose(half), *other.w.shape[:2])
 
 

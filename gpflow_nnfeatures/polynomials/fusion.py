@@ -22,12 +22,17 @@ Tensors = list[tf.Tensor]
 
 
 def fused(
-    function: Callable[[Any, Any], tf.Tensor], rows: Any, shared: Any, row_size: int | None
+    function: Callable[[Any, Any], tf.Tensor],
+    rows: Any,
+    shared: Any,
+    row_size: int | None,
+    max_block: int | None = None,
 ) -> tf.Tensor:
     """`function(rows, shared)`, whose row i depends only on `shared` and on row i of `rows`.
 
     Both are nested tuples of tensors and hashable constants, and `function` reads nothing else.
     `row_size` counts the entries that one row works on, and is None where that is not known yet.
+    The gradient takes at most `max_block` rows at a time.
     """
     row_tensors, shared_tensors = _tensors(rows), _tensors(shared)
     count = row_tensors[0].shape[0]
@@ -38,7 +43,7 @@ def fused(
         lambda leaf: tf.TensorSpec(leaf.shape, leaf.dtype) if tf.is_tensor(leaf) else leaf,
         (rows, shared),
     )
-    block = min(max(BLOCK_SIZE // (row_size or _ASSUMED_ROW_SIZE), 2), count)
+    block = min(max(BLOCK_SIZE // (row_size or _ASSUMED_ROW_SIZE), 2), max_block or count, count)
     forward, backward = compile_both_ways(function, template, block)
 
     @tf.custom_gradient
