@@ -93,9 +93,8 @@ def report(table: pd.DataFrame) -> None:
             if family != BASELINE
         ]
         print_table(rows, ["NLPD minus points', paired", "regression mean", *datasets])
-        print(
-            part[part.family == DEFAULT].groupby("dataset").kernel.agg(", ".join).to_string(), "\n"
-        )
+        chosen = part[part.family == DEFAULT].groupby("dataset").kernel.agg(", ".join)
+        print_table(list(chosen.items()), ["Set", "Kernels that default neurons chose"])
 
 
 def plot(table: pd.DataFrame, path: Path) -> None:
