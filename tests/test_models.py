@@ -123,7 +123,7 @@ def test_natural_gradients_classify_with_coincident_and_parallel_neurons(activat
 
 def test_adam_trains_sgpr():
     X, Y = regression_data(40, 2)
-    features, kernel = Pair("gelu", "zonal-se").build(X, 8)
+    features, kernel = Pair("gelu", "zonal-se").build(X, 14)  # Enough for cubic neurons.
     model = gpflow.models.SGPR((X, Y), kernel, features)
     adam(model, model.training_loss, 100)
     assert np.std(model.predict_f(X)[0] - Y) < 0.3
