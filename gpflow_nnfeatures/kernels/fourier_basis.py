@@ -1,6 +1,6 @@
 """The part of a quadrature kernel that training leaves alone: its sinusoids and where they hold."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -44,6 +44,11 @@ class FourierBasis:
 
     def arrays(self) -> dict[str, Array]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def subset(self, is_kept: Array) -> "FourierBasis":
+        """The nodes of a mask [F]. Their features keep their order."""
+        names = ("nodes", "terms", "log_volumes")
+        return replace(self, **{name: getattr(self, name)[is_kept] for name in names})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FourierBasis) and all(

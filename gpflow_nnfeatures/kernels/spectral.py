@@ -112,7 +112,7 @@ class SpectralMeasure:
     def log_density(self, terms: Any, q: Any, dim: Any, alpha: Any) -> Any:
         """log Λ up to a constant per term. All four are [F], as arrays or else as tensors."""
         total = 0 * q
-        where, take = (tf.where, tf.gather) if tf.is_tensor(q) else (np.where, np.take)
+        where, take = (np.where, np.take) if isinstance(q, np.ndarray) else (tf.where, tf.gather)
         for kind in dict.fromkeys(self.kinds):
             is_of_kind = take(np.array([kind == other for other in self.kinds]), terms)
             total = where(is_of_kind, _log_density(kind, q, dim, alpha), total)
@@ -121,7 +121,8 @@ class SpectralMeasure:
 
 def _log_density(kind: Spectrum, q: Any, dim: Any, alpha: Any) -> Any:
     # One formula serves TensorFlow, for training, and NumPy, for fits that must not wait to trace.
-    math, logsumexp = (tf.math, tf.reduce_logsumexp) if tf.is_tensor(q) else (np, special.logsumexp)
+    is_array = isinstance(q, np.ndarray)
+    math, logsumexp = (np, special.logsumexp) if is_array else (tf.math, tf.reduce_logsumexp)
     if isinstance(kind, Gaussian):
         return -q / 2
     if isinstance(kind, Matern):

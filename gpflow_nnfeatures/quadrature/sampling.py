@@ -31,6 +31,8 @@ def equispaced_grid(periods: Array, num_nodes: int, spectrum: Spectrum = GAUSSIA
 
 def lattice(spacings: Array, num_nodes: int) -> Array:
     """The `num_nodes` lattice points nearest the origin, counting ±ω as one, origin first."""
+    if len(spacings) == 1:
+        return np.outer(np.arange(num_nodes), spacings)
     count = 2 * num_nodes
     steps = np.arange(1, count + 1) // 2 * (-1) ** np.arange(count)  # 0, −1, 1, −2, 2…
     nodes = np.zeros((1, 0))

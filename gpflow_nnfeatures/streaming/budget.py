@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
 from ..kernels.quadrature import BudgetWarning
 from .evidence import Fit, posterior
-from .sinusoids import sinusoid_blocks
+from .products import weighted_sum
 from .statistics import Statistics
 from .survey import Survey
 
@@ -26,30 +27,45 @@ class MissedDetail(NamedTuple):
     columns: list[int]
 
 
-def missed_detail(survey: Survey, basis: FourierBasis, fit: Fit) -> MissedDetail | None:
-    """The column or term along which neighbouring residuals agree most, if they clearly do.
+class Walk(NamedTuple):
+    """The distinct rows of the subsample, in an order that keeps neighbours together."""
+
+    columns: list[int]
+    rows: Array
+
+
+def walks_through(survey: Survey, sees: Array) -> list[Walk]:
+    """One along each column that a term sees, and one through each term of several columns."""
+    table = np.ascontiguousarray(np.hstack([survey.X, survey.Y]))
+    distinct = np.sort(np.unique(table.view(f"V{table[0].nbytes}"), return_index=True)[1])
+    X, terms = survey.X[distinct], sees & (survey.extent > 0)
+    orders = [([int(j)], np.argsort(X[:, j], kind="stable")) for j in np.flatnonzero(terms.any(0))]
+    for term in terms[terms.sum(1) > 1]:
+        tree = KDTree(X[:, term] / survey.extent[term], leafsize=2)
+        orders.append((np.flatnonzero(term).tolist(), tree.indices))
+    return [Walk(columns, distinct[order]) for columns, order in orders]
+
+
+def missed_detail(
+    survey: Survey, walks: list[Walk], basis: FourierBasis, fit: Fit
+) -> MissedDetail | None:
+    """The walk along which neighbouring residuals agree most, if they clearly do.
 
     Neighbouring rows share no noise, so what their residuals share is signal. This test sees even
     a signal that lies wholly above the highest node.
     """
-    residuals = survey.Y - survey.Y.mean(0)
-    coefficients = np.exp(fit.log_weights / 2)[:, None] * fit.posterior.mean
-    for rows, block in sinusoid_blocks(basis, survey.X):
-        residuals[rows] -= block.T @ coefficients
-    X, residuals = survey.X[survey.distinct], residuals[survey.distinct]
-    terms = (basis.margins > 0) & (survey.extent > 0)
-    if np.mean(residuals**2) <= NEGLIGIBLE * survey.Y.var(0).mean() or not terms.any():
+    if not walks:
         return None
-    walks = [([int(j)], np.argsort(X[:, j], kind="stable")) for j in np.flatnonzero(terms.any(0))]
-    for sees in terms[terms.sum(1) > 1]:
-        tree = KDTree(X[:, sees] / survey.extent[sees], leafsize=2)
-        walks.append((np.flatnonzero(sees).tolist(), tree.indices))
-    total = np.sum(residuals**2)
+    coefficients = np.exp(fit.log_weights / 2)[:, None] * fit.posterior.mean
+    residuals = survey.Y - survey.Y.mean(0) - weighted_sum(basis, survey.X, coefficients)
+    squares = residuals[walks[0].rows] ** 2
+    if squares.mean() <= NEGLIGIBLE * survey.Y.var(0).mean():
+        return None
     worst = max(
-        MissedDetail(np.sum(residuals[walk[1:]] * residuals[walk[:-1]]) / total, columns)
-        for columns, walk in walks
+        MissedDetail(np.sum(residuals[rows[1:]] * residuals[rows[:-1]]) / squares.sum(), columns)
+        for columns, rows in walks
     )
-    return worst if worst.share > 0.1 + 3 / np.sqrt(len(X)) else None
+    return worst if worst.share > 0.1 + 3 / np.sqrt(len(squares)) else None
 
 
 def report_missed_detail(basis: FourierBasis, missed: MissedDetail) -> None:
@@ -57,7 +73,7 @@ def report_missed_detail(basis: FourierBasis, missed: MissedDetail) -> None:
         basis,
         f"on a subsample, at least {missed.share:.0%} of what the model takes for noise is finer "
         f"detail along the columns {missed.columns}",
-        stacklevel=5,
+        stacklevel=6,
     )
 
 

@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from ..inputs import Array, as_matrix
 
-CHUNK_ROWS = 2**15
+CHUNK_ROWS = 2**16
 MAX_DASK_RESULTS = 32
 PROGRESS_DELAY = 2  # Seconds.
 
@@ -32,7 +32,7 @@ class Chunk(NamedTuple):
             row = re.search(r"at row (\d+)", str(error))
             place = f" That is row {self.start + int(row[1])} of all the data." if row else ""
             raise ValueError(f"{error}{place}") from None
-        return X, Y
+        return np.asfortranarray(X), Y  # Every later step reads a column at a time.
 
 
 def reduce_chunks(

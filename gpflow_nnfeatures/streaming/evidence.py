@@ -7,19 +7,22 @@ covariance B⁻¹ and mean μ = B⁻¹b, where b = √a Φᵀy / s. Then
     ∂ log p / ∂ log aᵢ = ½ (μᵢ² + B⁻¹ᵢᵢ − 1)
 
 That takes ⅔M³ operations, a quarter of what automatic differentiation would, and no tracing.
+The curvature comes almost free, as the average information ½ μᵢ (I − B⁻¹)ᵢⱼ μⱼ. It is never
+indefinite, and Newton's method with it needs half the steps of L-BFGS.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize
+from scipy import linalg
 
 from ..inputs import Array
-from ..kernels.spectral import SpectralMeasure
+from .prior import Prior
 from .statistics import Statistics
 
 # ΦᵀΦ is rounded at about 1e-15·N. Noise of this much of N·variance keeps B positive definite.
 NOISE_FLOOR = 1e-13
+MAX_STEPS = 500
 
 
 class Posterior(NamedTuple):
@@ -60,39 +63,21 @@ class Fit(NamedTuple):
     noise: float
     posterior: Posterior
     gradient: Array
-
-
-def limits_of(measure: SpectralMeasure) -> Array:
-    """The least and greatest θ that the parameters' transforms and trainability allow."""
-    limits = np.tile(np.log(measure.values().numpy()), (2, 1))
-    limits[:, 0] = -np.inf, np.inf
-    for parameter, index in measure.parameters:
-        if getattr(parameter, "trainable", False):
-            if parameter.prior is not None:
-                raise ValueError(
-                    "fit_streaming maximises the evidence and would ignore a hyperparameter's "
-                    "prior. Remove it, or bound the parameter with a transform."
-                )
-            ends = parameter.transform.forward(np.outer([-np.inf, np.inf], np.ones(len(index))))
-            limits[:, index] = np.log(np.maximum(ends, 1e-300)) + np.array([[1e-9], [-1e-9]])
-    return limits
+    information: Array
 
 
 class Evidence:
     """A function of θ: the logarithms of `measure.values()`, with the noise in spare entry 0."""
 
-    def __init__(self, statistics: Statistics, measure: SpectralMeasure, given: Array) -> None:
-        """`given` is the θ to keep wherever the data say nothing, as of a constant column."""
-        self.statistics, self.measure, self.given = statistics, measure, given
-        self.basis = statistics.basis
+    def __init__(self, statistics: Statistics, prior: Prior) -> None:
+        self.statistics, self.prior, self.basis = statistics, prior, statistics.basis
+        measure = prior.measure
         self.squares, self.dims = self.basis.density_arguments(measure.alpha > 0)
         self.feature_nodes = self.basis.feature_nodes
-        # All N rows pin down the noise, and only M features the rest. This evens the curvature.
-        self.scale = np.ones(len(given))
-        self.scale[0] = min(1.0, np.sqrt(30 / statistics.count))
+        self.membership = np.arange(len(measure.variance))[:, None] == self.basis.terms
 
     def __call__(self, theta: Array) -> Fit:
-        measure, terms, step = self.measure, self.basis.terms, 1e-5
+        measure, terms, step = self.prior.measure, self.basis.terms, 1e-5
         values = np.exp(theta)
         scaled = self.squares * values[measure.lengthscales[terms]] ** 2
         q, alpha = scaled.sum(1), np.where(measure.alpha, values[measure.alpha], 1.0)[terms]
@@ -110,29 +95,37 @@ class Evidence:
         noise = values[0] + floors.sum()
         fit = posterior(self.statistics, log_weights, noise)
 
-        by_feature = (np.sum(fit.mean**2, 1) + outputs * (fit.variances - 1)) / 2
-        # Scaling the weights and the noise together only scales the covariance of y.
-        by_noise = ((fit.misfit - outputs * count) / 2 - by_feature.sum()) / noise
-        by_node = np.bincount(self.feature_nodes, by_feature)
-        by_term = np.bincount(terms, by_node)
-        by_logit = by_node - np.exp(log_shares) * by_term[terms]
-
-        gradient = np.zeros(len(theta))
-        np.add.at(gradient, measure.variance, by_term + by_noise * floors)
-        # The densities are cheap and elementwise, so central differences serve every spectrum.
-        by_q = by_logit * (log_density(step, 0) - log_density(-step, 0)) / (2 * step)
-        by_lengthscale = 2 * (by_q / np.where(q > 0, q, 1))[:, None] * scaled
-        np.add.at(gradient, measure.lengthscales[terms], by_lengthscale)
+        # How each θ moves the log weights. The densities are cheap and elementwise, so central
+        # differences serve every spectrum.
+        slopes, nodes = np.zeros((len(terms), len(theta))), np.arange(len(terms))
+        by_log_q = (log_density(step, 0) - log_density(-step, 0)) / (2 * step)
+        by_lengthscale = 2 * (by_log_q / np.where(q > 0, q, 1))[:, None] * scaled
+        np.add.at(slopes, (nodes[:, None], measure.lengthscales[terms]), by_lengthscale)
         if measure.alpha.any():
-            by_alpha = by_logit * (log_density(0, step) - log_density(0, -step)) / (2 * step)
-            np.add.at(gradient, measure.alpha[terms], by_alpha)
-        gradient[0] = by_noise * values[0]
-        return Fit(theta, log_weights, noise, fit, gradient)
+            by_alpha = (log_density(0, step) - log_density(0, -step)) / (2 * step)
+            slopes[nodes, measure.alpha[terms]] += by_alpha
+        slopes -= ((self.membership * np.exp(log_shares)) @ slopes)[terms]
+        slopes[nodes, measure.variance[terms]] += 1
+        slopes[:, 0] = 0
+        # Raising the noise scales the whole covariance of y, and lowers each weight within it.
+        shares = np.append(floors, values[0]) / noise
+        scaling = np.bincount(np.append(measure.variance, 0), shares, len(theta))
+        slopes = slopes[self.feature_nodes] - scaling
 
-    def search_space(self) -> tuple[Array, Array, Array]:
+        squares = np.sum(fit.mean**2, 1)
+        gradient = (squares + outputs * (fit.variances - 1)) @ slopes
+        gradient += (fit.misfit - outputs * count) * scaling
+        cross = np.outer(squares @ slopes, scaling)
+        information = cross + cross.T + fit.misfit * np.outer(scaling, scaling)
+        for mean in fit.mean.T:
+            moved = mean[:, None] * slopes
+            whitened = fit.inverse_factor @ moved
+            information += moved.T @ moved - whitened.T @ whitened
+        return Fit(theta, log_weights, noise, fit, gradient / 2, information / 2)
+
+    def search_space(self) -> Array:
         """The start, the least and the greatest θ. They scale with the data's units."""
-        measure, bandwidths = self.measure, self.basis.bandwidths
-        given = self.given
+        measure, given, bandwidths = self.prior.measure, self.prior.given, self.basis.bandwidths
         sums, counts = np.zeros((len(given), 3)), np.zeros(len(given))
 
         def propose(index: Array, *columns: Array | float) -> None:
@@ -152,48 +145,28 @@ class Evidence:
         twins = np.tril(kinds[:, None] == kinds).sum(1)[np.nonzero(resolved)[0]]
         start, least = np.minimum(finest * 4.0**twins, span), np.minimum(finest / 2, span)
         propose(measure.lengthscales[resolved], start, least, 100 * np.maximum(span, finest))
-        space = np.where(counts[:, None], sums / np.maximum(counts, 1)[:, None], given[:, None])
-        return space[:, 0], space[:, 1], space[:, 2]
+        return np.where(counts, sums.T / np.maximum(counts, 1), given)
 
-    def maximise(self, limits: Array, tolerance: float, start: Array | None = None) -> Fit:
-        """The best θ within `limits` [2, len(θ)], once steps gain less than `tolerance` nats."""
-        cold, *box = (np.clip(theta, *limits) for theta in self.search_space())
-        fit = self(np.clip(cold if start is None else start, *box))
-        # Settle the noise first. While it is too high, it hides the detail that keeps ℓ short.
-        for _ in range(2):
+    def maximise(self, tolerance: float, start: Array | None = None) -> Fit:
+        """The best θ, once a damped Newton step promises less than `tolerance` nats."""
+        cold, lower, upper = np.clip(self.search_space(), *self.prior.limits)
+        fit, reach = self(np.clip(cold if start is None else start, lower, upper)), 1.0
+        # Lower the noise first. While it is too high, it hides the detail that keeps ℓ short.
+        for _ in range(3):
             ratio = fit.posterior.misfit / (self.statistics.count * len(self.statistics.mean))
-            theta = np.r_[fit.theta[0] + np.log(max(ratio, 1e-6)), fit.theta[1:]]
-            fit = self(np.clip(theta, *box))
-        while True:  # L-BFGS can stall on a slope, until its memory is cleared.
-            before, fit = fit, self._climb(fit, box, tolerance)
-            slope = np.clip(fit.theta + fit.gradient * self.scale / 100, *box) - fit.theta
-            gain = fit.posterior.log_evidence - before.posterior.log_evidence
-            if not (gain > tolerance and np.abs(slope).max() > 0.03):
-                return fit
-
-    def _climb(self, best: Fit, box: list[Array], tolerance: float) -> Fit:
-        # L-BFGS-B's first step is the whole gradient, which would leap to a corner of the box.
-        unit = max(float(np.linalg.norm(best.gradient * self.scale)), 1.0)
-        origin, first, history = best.theta, best, [best.posterior.log_evidence]
-
-        def loss(x: Array) -> tuple[float, Array]:
-            nonlocal best
-            fit = self(origin + x * self.scale) if x.any() else first
-            best = max(best, fit, key=lambda fit: fit.posterior.log_evidence)
-            return -fit.posterior.log_evidence / unit, -fit.gradient * self.scale / unit
-
-        def stop_when_flat(_: Array) -> None:
-            history.append(best.posterior.log_evidence)
-            if len(history) > 3 and history[-1] - history[-4] < tolerance:
-                raise StopIteration
-
-        optimize.minimize(
-            loss,
-            np.zeros(len(origin)),
-            method="L-BFGS-B",
-            jac=True,
-            bounds=optimize.Bounds(*((side - origin) / self.scale for side in box)),
-            callback=stop_when_flat,
-            options={"maxiter": 500, "ftol": 0, "gtol": 0, "maxcor": 30},
-        )
-        return best
+            if ratio < 0.8:
+                theta = np.r_[fit.theta[0] + np.log(max(ratio, 1e-6)), fit.theta[1:]]
+                fit = self(np.clip(theta, lower, upper))
+        for _ in range(MAX_STEPS):
+            # Where the information vanishes, this damping holds each θ to its reach or its room.
+            room = np.abs(np.where(fit.gradient > 0, upper, lower) - fit.theta)
+            damping = (np.abs(fit.gradient) + 0.01) / np.clip(2 * room, 1e-12, reach)
+            step = np.linalg.solve(fit.information + np.diag(damping), fit.gradient)
+            promise = fit.gradient @ step
+            if promise < tolerance:
+                break
+            trial = self(np.clip(fit.theta + step, lower, upper))
+            gain = trial.posterior.log_evidence - fit.posterior.log_evidence
+            reach = min(2 * reach, 8) if gain > promise / 4 else min(reach, np.abs(step).max()) / 3
+            fit = trial if gain > 0 else fit
+        return fit

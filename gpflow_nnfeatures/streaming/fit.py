@@ -12,14 +12,13 @@ from scipy import linalg
 
 from ..inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
 from ..inputs import Array, Seed, as_matrix, check_count
-from ..kernels.anova import SparseANOVA, parameter_like
 from ..kernels.base import require_float64
 from ..kernels.quadrature import QuadratureKernel, check_budget, check_terms
-from ..kernels.spectral import SpectralMeasure
 from .budget import check_weakest_features
 from .chunks import reduce_chunks
-from .evidence import Evidence, limits_of
+from .evidence import Evidence
 from .nodes import choose_nodes
+from .prior import Prior
 from .statistics import Statistics
 from .survey import Survey
 
@@ -47,23 +46,20 @@ def fit_streaming(
         from the data, with a lengthscale per column. The others keep their values.
     """
     if not isinstance(data, Statistics):
-        count = check_count(num_features, "num_features")
-        data = collect_statistics(
-            data, kernel, count, client, bounds=bounds, seed=seed, progress=progress
-        )
+        data, prior = _collect(data, kernel, num_features, client, bounds, seed, progress)
     elif bounds is not None or not (num_features or np.inf) >= len(data.gram):
         raise ValueError("Statistics come with their nodes: leave num_features and bounds out.")
+    else:
+        prior = Prior.of(kernel, len(data.basis.lower))
+        check_terms(prior.measure, data.basis)
 
-    kernel, measure = _working_copy(kernel, len(data.basis.lower))
-    check_terms(measure, data.basis)
-    limits, given = limits_of(measure), np.log(measure.values().numpy())
     kernels, noises, q_mu, q_sqrt = [], [], [], []
     for output in range(len(data.mean)):
         statistics = data.output(output)
-        fit = Evidence(statistics, measure, given).maximise(limits, tolerance=0.03)
+        fit = Evidence(statistics, prior).maximise(tolerance=0.01)
         check_weakest_features(statistics, fit)
-        measure.assign(np.exp(fit.theta))
-        kernels.append(QuadratureKernel(kernel, data.basis))
+        prior.measure.assign(np.exp(fit.theta))
+        kernels.append(QuadratureKernel(prior.kernel, data.basis))
         noises.append(fit.noise)
         q_mu.append(fit.posterior.mean)
         q_sqrt.append(_lower_factor(fit.posterior.inverse_factor))
@@ -72,7 +68,7 @@ def fit_streaming(
     return gpflow.models.SVGP(
         kernels[0] if single else gpflow.kernels.SeparateIndependent(kernels),
         # The default bound of 1e-6 would be too high for targets in small units.
-        gpflow.likelihoods.Gaussian(np.squeeze(noises), variance_lower_bound=1e-6 * min(noises)),
+        gpflow.likelihoods.Gaussian(np.squeeze(noises), variance_lower_bound=0.0),
         (FiniteRankFeatures if single else SharedFiniteRankFeatures)(len(data.gram)),
         mean_function=gpflow.functions.Constant(data.mean),
         q_mu=np.hstack(q_mu),
@@ -103,6 +99,18 @@ def collect_statistics(
     :param seed: of the subsample from which the nodes are chosen.
     :param progress: show a bar once a pass has taken two seconds.
     """
+    return _collect(data, kernel, num_features, client, bounds, seed, progress)[0]
+
+
+def _collect(
+    data: Any,
+    kernel: Kernel,
+    num_features: Any,
+    client: Any,
+    bounds: Any,
+    seed: Seed,
+    progress: bool,
+) -> tuple[Statistics, Prior]:
     require_float64()
     if isinstance(data, Iterator):
         raise ValueError(
@@ -123,13 +131,13 @@ def collect_statistics(
         box = np.vstack([survey.lower, survey.upper, _corners(bounds, len(survey.lower))])
         survey = replace(survey, lower=box.min(0), upper=box.max(0))
 
-    _, measure = _working_copy(kernel, len(survey.lower))
-    if (width := measure.sees.sum(1).max()) > MAX_TERM_COLUMNS:
+    prior = Prior.of(kernel, len(survey.lower))
+    if (width := prior.measure.sees.sum(1).max()) > MAX_TERM_COLUMNS:
         raise ValueError(
             f"One kernel sees {width} columns, and a lattice serves at most {MAX_TERM_COLUMNS}. "
             "Use a SparseANOVA of a few columns at a time."
         )
-    basis = choose_nodes(survey, measure, check_budget(num_features, len(measure.variance)))
+    basis = choose_nodes(survey, prior, check_budget(num_features, len(prior.measure.variance)))
     statistics = reduce_chunks(
         partial(Statistics.of_chunk, basis, None), data, client, "Summing", progress
     )
@@ -138,7 +146,7 @@ def collect_statistics(
             f"data gave {survey.count:,} rows and then {count:,}. It must not be readable only "
             "once: each iteration has to yield the same rows."
         )
-    return statistics
+    return statistics, prior
 
 
 def _corners(bounds: Any, num_columns: int) -> Array:
@@ -146,21 +154,6 @@ def _corners(bounds: Any, num_columns: int) -> Array:
     if len(corners) != 2 or corners.shape[1] not in (1, num_columns):
         raise ValueError(f"bounds must be (lower, upper), each with 1 or {num_columns} numbers.")
     return np.broadcast_to(corners, (2, num_columns))
-
-
-def _working_copy(kernel: Kernel, num_columns: int) -> tuple[Kernel, SpectralMeasure]:
-    """A copy without White and with a lengthscale per column, since columns differ in units."""
-    measure = SpectralMeasure(gpflow.utilities.deepcopy(kernel), num_columns)
-    for part, terms in measure.parts:
-        stock = part.kernel if isinstance(part, SparseANOVA) else part
-        width = measure.sees[terms].sum(1).max()
-        if width > 1 and getattr(stock.lengthscales, "trainable", False):
-            rows = (len(terms),) if isinstance(part, SparseANOVA) and not part.shared else ()
-            values = np.broadcast_to(np.reshape(stock.lengthscales, (*rows, -1)), (*rows, width))
-            stock.lengthscales = parameter_like(stock.lengthscales, values)
-    parts = [part for part, _ in measure.parts]
-    kernel = parts[0] if len(parts) == 1 else gpflow.kernels.Sum(parts)
-    return kernel, SpectralMeasure(kernel, num_columns)
 
 
 def _lower_factor(inverse_factor: Array) -> Array:

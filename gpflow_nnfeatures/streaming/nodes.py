@@ -10,10 +10,10 @@ import numpy as np
 
 from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
-from ..kernels.spectral import SpectralMeasure
-from .budget import MissedDetail, missed_detail, report_missed_detail
-from .evidence import NOISE_FLOOR, Evidence, limits_of, posterior
+from .budget import MissedDetail, missed_detail, report_missed_detail, walks_through
+from .evidence import NOISE_FLOOR, Evidence, Fit, posterior
 from .lattices import best_lattices
+from .prior import Prior
 from .statistics import Statistics
 from .survey import Survey
 
@@ -21,74 +21,90 @@ MAX_ROUNDS = 4
 WORTHWHILE = 0.03  # The gain, in nats per row, for which a round earns another.
 
 
-class Trial(NamedTuple):
-    """What one set of nodes made of the subsample."""
+class Plan(NamedTuple):
+    """What a set of lattices is made for."""
 
-    score: float
-    """The log evidence per row and output."""
     theta: Array
     novelty: Array
-    missed: MissedDetail | None
 
 
-def choose_nodes(survey: Survey, measure: SpectralMeasure, num_features: int) -> FourierBasis:
+class Trial(NamedTuple):
+    """What a plan's nodes made of the subsample."""
+
+    plan: Plan
+    statistics: Statistics
+    fit: Fit
+
+
+def choose_nodes(survey: Survey, prior: Prior, num_features: int) -> FourierBasis:
     # The outputs share the nodes, so each must count alike, whatever its units.
     spreads = survey.Y.var(0)
     spread = spreads.mean() or 1.0
     survey = replace(survey, Y=survey.Y * np.sqrt(spread / np.where(spreads > 0, spreads, spread)))
-    limits, num_terms = limits_of(measure), len(measure.variance)
+    measure, num_terms = prior.measure, len(prior.measure.variance)
     term, column = np.nonzero(measure.sees & (survey.extent > 0))
     lengthscales, log_extents = measure.lengthscales[term, column], np.log(survey.extent[column])
+    walks = walks_through(survey, measure.sees)
 
-    def attempt(theta: Array, novelty: Array, budget: int, is_fitted: bool) -> Trial:
-        basis = best_lattices(survey, measure, np.clip(theta, *limits), novelty, budget)
+    def nodes_of(plan: Plan, budget: int = num_features) -> FourierBasis:
+        theta = np.clip(plan.theta, *prior.limits)
+        return best_lattices(survey, measure, theta, plan.novelty, budget)
+
+    def attempt(plan: Plan, budget: int = num_features, start: Array | None = None) -> Trial:
+        basis = nodes_of(plan, budget)
         statistics = Statistics.from_basis((survey.X, survey.Y), basis, progress=False)
-        fit = Evidence(statistics, measure, theta).maximise(
-            limits, 1.0, theta if is_fitted else None
-        )
-        return Trial(
-            fit.posterior.log_evidence / survey.Y.size,
-            fit.theta,
-            _novelty(statistics, fit.log_weights, fit.noise, survey),
-            missed_detail(survey, basis, fit),
-        )
+        evidence = Evidence(statistics, prior._replace(given=plan.theta))
+        return Trial(plan, statistics, evidence.maximise(0.3, start))
 
-    def guess(cells: int, budget: int) -> Trial:
-        theta = np.log(measure.values().numpy())
-        theta[lengthscales] = log_extents - np.log(cells)
+    def score(trial: Trial) -> float:
+        return trial.fit.posterior.log_evidence / survey.Y.size
+
+    def review(trial: Trial) -> tuple[Plan, MissedDetail | None]:
+        missed = missed_detail(survey, walks, trial.statistics.basis, trial.fit)
+        return Plan(trial.fit.theta, _novelty(trial, survey)), missed
+
+    def guess(cells: int) -> Plan:
+        theta = prior.given.copy()
+        # Slightly uneven, or rounding would choose among tied nodes, and units would matter.
+        theta[lengthscales] = log_extents - np.log(cells) + np.linspace(0, 1e-3, len(column))
         theta[measure.variance], theta[0] = np.log(spread / num_terms), np.log(spread / 4)
-        return attempt(theta, np.ones(num_terms), budget, False)
+        return Plan(theta, np.ones(num_terms))
 
     # A narrow gap forces short lengthscales on a smooth function, and they ask for a narrow gap.
     # So a smooth guess competes too. It needs fewer features.
-    smooth = guess(2, min(num_features, max(num_features // 4, 128, 3 * num_terms)))
-    best = max(guess(20, num_features), smooth, key=lambda trial: trial.score)
+    smooth = attempt(guess(2), min(num_features, max(num_features // 4, 128, 3 * num_terms)))
+    best = max(attempt(guess(20)), smooth, key=score)
+    plan, missed = review(best)
     for done in range(MAX_ROUNDS):
-        theta = best.theta.copy()
-        if best.missed:
+        trial = attempt(plan, start=plan.theta)
+        if missed:
             # No fit asks for frequencies that it has never seen, so stretch the lattice that way.
-            along = np.isin(column, best.missed.columns)
+            theta, along = plan.theta.copy(), np.isin(column, missed.columns)
             np.minimum.at(theta, lengthscales[along], log_extents[along] - np.log(40 * 2**done))
-        trial = attempt(theta, best.novelty, num_features, not best.missed)
-        gain = trial.score - best.score
+            trial = max(trial, attempt(Plan(theta, plan.novelty)), key=score)
+        gain = score(trial) - score(best)
         if gain > -WORTHWHILE / 3:
-            best = trial
+            best, (plan, missed) = trial, review(trial)
+        elif np.log(trial.fit.noise / best.fit.noise) / 2 > WORTHWHILE:
+            # Signal was lost: the fit's lengthscales lie beyond what its nodes can tell apart.
+            plan = best.plan
         if gain < WORTHWHILE:
             break
-    basis = best_lattices(survey, measure, best.theta, best.novelty, num_features)
-    if best.missed:
-        report_missed_detail(basis, best.missed)
+    basis = nodes_of(plan)
+    if missed:
+        report_missed_detail(basis, missed)
     return basis
 
 
-def _novelty(statistics: Statistics, log_weights: Array, noise: float, survey: Survey) -> Array:
+def _novelty(trial: Trial, survey: Survey) -> Array:
     """[T]: how much of a term's weakest features the others could not imitate, given all rows.
 
     Where rows crowd along a curve, or two terms see correlated columns, further nodes add much
     less than their weight promises.
     """
+    statistics, log_weights = trial.statistics, trial.fit.log_weights
     weights, rows = np.exp(log_weights), statistics.count
-    noise = max(noise * rows / survey.count, NOISE_FLOOR * rows * weights.sum())
+    noise = max(trial.fit.noise * rows / survey.count, NOISE_FLOOR * rows * weights.sum())
     alone = weights * np.diag(statistics.gram) / noise
     beside_others = 1 / posterior(statistics, log_weights, noise).variances - 1
     terms = statistics.basis.terms[statistics.basis.feature_nodes]

@@ -1,4 +1,4 @@
-"""The inner loop of a pass: a basis at a block of rows, and the sums of its products.
+"""The inner loop of a pass: a basis at a block of rows.
 
 A sine costs as much as 500 floating-point operations inside BLAS, so evaluating each feature would
 take about as long as ΦᵀΦ itself. On a lattice, exp(iω·x) is a product of powers of one phasor per
@@ -8,7 +8,6 @@ column, and all but those few come from multiplications.
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.linalg.blas import dsyrk
 
 from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
@@ -45,11 +44,15 @@ def sinusoid_blocks(basis: FourierBasis, X: Array, spare: int = 0) -> Iterator[t
                 phasors = factor if phasors is None else np.multiply(phasors, factor, out=phasors)
             assert phasors is not None
             block[index], block[index + count - origins] = phasors.real, phasors.imag
-        # One tangent of the half angle gives both the cosine and the sine.
-        tangent = np.tan(basis.nodes[others] @ (x / 2))
-        scale = 2 / (1 + tangent * tangent)
-        block[others], block[others + count - origins] = scale - 1, scale * tangent
+        block[others], block[others + count - origins] = cos_and_sin(basis.nodes[others], x)
         yield rows, block
+
+
+def cos_and_sin(nodes: Array, x: Array) -> tuple[Array, Array]:
+    """Of nodes @ x. One tangent of the half angle gives both."""
+    tangent = np.tan(nodes @ (x / 2))
+    scale = 2 / (1 + tangent * tangent)
+    return scale - 1, scale * tangent
 
 
 def _powers(phasor: Array, steps: Array) -> Array:
@@ -64,13 +67,3 @@ def _powers(phasor: Array, steps: Array) -> Array:
     if steps.min() < 0:
         np.conjugate(table[highest:0:-1], out=table[highest + 1 :])
     return table[steps]
-
-
-def sums_of_products(basis: FourierBasis, X: Array, Y: Array) -> Array:
-    """ZᵀZ for Z = [Φ, 1, Y]."""
-    size = len(basis.feature_nodes)
-    total = np.zeros((size + 1 + Y.shape[1],) * 2, order="F")
-    for rows, block in sinusoid_blocks(basis, X, 1 + Y.shape[1]):
-        block[size], block[size + 1 :] = 1, Y[rows].T
-        total = dsyrk(1.0, block.T, 1.0, total, trans=1, overwrite_c=True)
-    return total + np.triu(total, 1).T

@@ -11,7 +11,7 @@ from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
 from . import storage
 from .chunks import Chunk, reduce_chunks
-from .sinusoids import sums_of_products
+from .products import sums_of_products
 
 
 @dataclass(frozen=True, eq=False, repr=False)

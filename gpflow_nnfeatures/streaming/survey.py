@@ -53,11 +53,6 @@ class Survey:
         return self.upper - self.lower
 
     @cached_property
-    def distinct(self) -> Array:
-        """The rows of the subsample that are no copy of an earlier one."""
-        return np.sort(np.unique(np.hstack([self.X, self.Y]), axis=0, return_index=True)[1])
-
-    @cached_property
     def grid_steps(self) -> Array:
         """[D]: the least step in each column of few distinct values, such as months. Else 0."""
         steps = [np.diff(np.unique(column)) for column in self.X.T]

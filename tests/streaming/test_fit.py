@@ -16,9 +16,10 @@ from gpflow.kernels import (
 from scipy.optimize import approx_fprime
 
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
-from gpflow_nnfeatures.kernels.spectral import SpectralMeasure
+from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
 from gpflow_nnfeatures.streaming import BudgetWarning, collect_statistics, fit_streaming
 from gpflow_nnfeatures.streaming.evidence import Evidence
+from gpflow_nnfeatures.streaming.prior import Prior
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 X_TEST = np.random.default_rng(1).uniform(-0.9, 0.9, (30, 3))
@@ -68,11 +69,30 @@ def test_the_written_out_gradient_matches_differences(data):
         [[1], [1, 2]], Matern52(lengthscales=[1, 2])
     )
     statistics = collect_statistics((data[0], data[1] + data[0][:, :2]), kernel, 90)
-    measure = SpectralMeasure(kernel, 3)
-    theta = np.random.default_rng(0).uniform(-1, 0, len(measure.values()))
-    evidence = Evidence(statistics, measure, theta)
+    prior = Prior.of(kernel, 3)
+    theta = np.random.default_rng(0).uniform(-1, 0, len(prior.given))
+    evidence = Evidence(statistics, prior)
     expected = approx_fprime(theta, lambda t: evidence(t).posterior.log_evidence, 1e-7)
     np.testing.assert_allclose(evidence(theta).gradient, expected, atol=1e-3)
+
+
+def test_the_average_information_matches_its_definition(data):
+    X, Y = data[0][:60], data[1][:60] + data[0][:60, :2]
+    kernel = SparseANOVA([[0], [1, 2]], Matern32())
+    statistics, prior = collect_statistics((X, Y), kernel, 40), Prior.of(kernel, 3)
+    theta = np.random.default_rng(0).uniform(-1, 0, len(prior.given))
+
+    def covariance(theta):
+        prior.measure.assign(np.exp(theta))
+        K = QuadratureKernel(prior.kernel, statistics.basis)(X).numpy()
+        return K + np.exp(theta[0]) * np.eye(len(X))
+
+    K, steps = covariance(theta), 1e-5 * np.eye(len(theta))
+    slopes = np.array([covariance(theta + step) - K for step in steps]) / 1e-5
+    moved = slopes @ np.linalg.solve(K, Y - Y.mean(0))
+    expected = np.einsum("inp,nm,jmp->ij", moved, np.linalg.inv(K), moved) / 2
+    found = Evidence(statistics, prior)(theta).information
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.parametrize(("kind", "tolerance"), [(SquaredExponential, 1e-6), (Matern32, 3e-3)])
@@ -170,6 +190,21 @@ def test_the_search_for_nodes_reaches_the_noise(function, width, kernel, num_fea
     assert model.likelihood.variance.numpy() == pytest.approx(0.01, rel=0.1)
 
 
+@pytest.mark.parametrize(
+    ("function", "width", "kernel"),
+    [
+        (lambda X: np.sin(X.sum(1)) + X[:, 0] ** 2, 3, RationalQuadratic()),
+        (lambda X: np.sin(2 * X[:, 0]) * np.cos(X[:, 1]), 2, Matern12()),
+    ],
+    ids=["bowl", "product"],
+)
+def test_nodes_that_did_worse_on_the_subsample_are_not_used(function, width, kernel):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-3, 3, (9000, width))
+    model = fit_streaming((X, function(X) + 0.01 * rng.normal(size=9000)), kernel, 200)
+    assert np.sqrt(model.likelihood.variance.numpy()) < 0.0125
+
+
 def test_two_kernels_on_one_column_learn_two_scales():
     x, y = wave(15)
     kernel = SquaredExponential() + SquaredExponential()
@@ -188,8 +223,9 @@ def test_the_budget_goes_to_the_term_that_needs_it():
 
 
 def test_a_small_budget_is_reported_with_a_figure():
-    with pytest.warns(BudgetWarning, match=r"15 features .* at least 9\d% .* columns \[0\]"):
+    with pytest.warns(BudgetWarning, match=r"15 features .* at least 9\d% .* \[0\]") as caught:
         fit_streaming(wave(30), Matern32(), 16)
+    assert caught[0].filename == __file__
     x, y = wave(0)
     y += np.cumsum(np.random.default_rng(1).normal(size=len(x)))[x[:, 0].argsort().argsort(), None]
     with pytest.warns(BudgetWarning, match="finer detail"):
