@@ -44,12 +44,25 @@ def as_matrix(
 
 def as_data(data: Any, name: str = "data") -> tuple[Array, Array]:
     """A pair (X, Y) as two matrices with the same rows."""
+    X, Y = as_pair(data, name)
+    X, Y = as_matrix(X, f"X of {name}"), as_matrix(Y, f"Y of {name}")
+    common_length(X, Y, name)
+    return X, Y
+
+
+def as_pair(data: Any, name: str = "data") -> tuple[Any, Any]:
     if not isinstance(data, tuple | list) or len(data) != 2:
         raise ValueError(f"{name} must be a pair (X, Y).")
-    X, Y = as_matrix(data[0], f"X of {name}"), as_matrix(data[1], f"Y of {name}")
+    return data[0], data[1]
+
+
+def common_length(X: Any, Y: Any, name: str = "data") -> int:
+    """The number of rows, without reading any."""
+    if not all(hasattr(A, "__len__") and getattr(A, "ndim", 1) for A in (X, Y)):
+        raise ValueError(f"{name} must be a pair (X, Y) of arrays or DataFrames.")
     if len(X) != len(Y):
         raise ValueError(f"In {name}, X has {len(X)} rows and Y has {len(Y)}. They must match.")
-    return X, Y
+    return len(X)
 
 
 def check_columns(found: int | None, expected: int | None, name: str = "X") -> None:

@@ -11,7 +11,7 @@ from gpflow.kernels import Kernel
 from .activations import Learned
 from .expansions.layers import polar, sphere_series
 from .expansions.ridge import ridge_expansion
-from .expansions.ridge_functions import RidgeLayer, flatten
+from .expansions.ridge_functions import RidgeLayer, flatten, gamma_of
 from .inducing_variables.base import Features
 from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.neurons import NeuronFeatures
@@ -47,12 +47,7 @@ def spectra(neurons: NeuronFeatures, kernel: Kernel, degree: int) -> Spectra:
     b = 0 * mixing if b is None else b
     if isinstance(neurons.activation, Learned):
         z = flatten(neurons.layer(kernel).padded_ridges(degree + 1))  # type: ignore[union-attr]
-        gamma = (
-            0.0
-            if z.gamma is None
-            else z.gamma * tf.exp(-(0 * z.gamma if z.shift is None else z.shift))
-        )
-        s = c * (z.e.numpy() + np.reshape(gamma, (-1, 1)))
+        s = c * np.asarray(z.e + gamma_of(z))
     elif expansion.sphere_dim is not None:
         s = sphere_series(neurons.activation, polar(w)[1], b, expansion.sphere_dim, degree).numpy()
     else:

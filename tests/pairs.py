@@ -85,6 +85,7 @@ KERNELS = {
     "se+linear": lambda D, **kw: stock.SquaredExponential(**kw) + stock.Linear(active_dims=[0]),
     "anova-se": lambda D, **kw: kernels.SparseANOVA(subsets(D), stock.SquaredExponential(), **kw),
     "anova-exp": lambda D, **kw: kernels.SparseANOVA(subsets(D), kernels.ExpDotProduct(), **kw),
+    "anova-cosh": lambda D, **kw: kernels.SparseANOVA(subsets(D), kernels.CoshDotProduct(), **kw),
     "anova-zonal": lambda D, **kw: kernels.SparseANOVA(
         [[0], [D - 1]][:D], kernels.ZonalMatern(1), shared=True, **kw
     ),
@@ -92,6 +93,7 @@ KERNELS = {
     "tangent-angle": partial(network_kernel, "classification"),
     # `Pair.build` turns these into QuadratureKernels.
     "rule:se": EXPONENTIAL["se"],
+    "rule:matern12": lambda D, **kw: stock.Matern12(**kw),
     "rule:matern32": lambda D, **kw: stock.Matern32(**kw),
     "rule:rq+white": lambda D, **kw: stock.RationalQuadratic(**kw) + stock.White(0.1),
     "rule:anova": lambda D, **kw: kernels.SparseANOVA(subsets(D), stock.Matern52(), **kw),

@@ -63,7 +63,8 @@ def pool_both(matrix: tf.Tensor, rows: tf.TensorShape, columns: tf.TensorShape) 
     return tf.transpose(pool_rows(tf.transpose(pool_rows(matrix, *rows[:2])), *columns[:2]))
 
 
-def _gamma(z: Ridges) -> Any:
+def gamma_of(z: Ridges) -> Any:
+    """γ, with a last axis of one."""
     if z.gamma is None:
         return 0.0
     return (z.gamma if z.shift is None else z.gamma * tf.exp(-z.shift))[..., None]
@@ -82,7 +83,7 @@ def _half_product(space: Space, z: Ridges, other: Ridges) -> tf.Tensor:
     half = _tau_term(space, t, z, other) / 2
     if z.e is None:
         return half
-    return half + series(t, space.dim, space.c * z.e, other.e / 2 + _gamma(other))
+    return half + series(t, space.dim, space.c * z.e, other.e / 2 + gamma_of(other))
 
 
 def _scales(z: Ridges, space: Space) -> tf.Tensor:
@@ -121,7 +122,7 @@ def _values(z: Ridges, shared: tuple[Space, Embedding]) -> tf.Tensor:
     t = tf.matmul(flat.w, points.w, transpose_b=True)
     values = _tau_term(space, t, flat, points)
     if z.e is not None:
-        values += series(t, space.dim, space.c * flat.e) * _gamma(points)[:, 0]
+        values += series(t, space.dim, space.c * flat.e) * gamma_of(points)[:, 0]
     return pool_rows(values, *z.w.shape[:2])
 
 

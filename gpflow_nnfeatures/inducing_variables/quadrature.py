@@ -14,7 +14,7 @@ from gpflow.kernels import Kernel
 
 from ..inputs import Array, Seed, as_matrix, subsample
 from ..kernels.anova import Index, SparseANOVA
-from ..kernels.base import active_columns
+from ..kernels.base import active_columns, fixed
 from ..kernels.finite_rank import FiniteRankKernel
 from ..quadrature.fitting import check_rule
 from .base import Features
@@ -68,7 +68,7 @@ class BasisFeatures(FiniteRankFeatures, QuadratureFeatures):
         super().__init__(min(count, kernel.rank))
         self.whole = FiniteRankFeatures(kernel.rank)
         sizes = np.square(self.whole.evaluate(kernel, tf.constant(rows))).sum(1)
-        self.kept = _constant(np.sort(np.argsort(-sizes)[:count])) if count < len(sizes) else None
+        self.kept = fixed(np.sort(np.argsort(-sizes)[:count])) if count < len(sizes) else None
 
     def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
         return _rows(self.whole.evaluate(kernel, X), self.kept)
@@ -86,15 +86,15 @@ class WaveFeatures(QuadratureFeatures):
         self.form, self.rules = form, tuple(rules)
         # Terms with fewer waves repeat theirs, to stack, and `kept` leaves the repeats out.
         size = max(len(waves.nodes) for waves in terms)
-        self.nodes = _constant([np.resize(w.nodes, (size, w.nodes.shape[1])) for w in terms])
-        self.phases = _constant([np.resize(w.phases, size) for w in terms])
+        self.nodes = fixed([np.resize(w.nodes, (size, w.nodes.shape[1])) for w in terms])
+        self.phases = fixed([np.resize(w.phases, size) for w in terms])
         is_kept = np.ravel([np.arange(size) < len(waves.nodes) for waves in terms])
-        self.kept = None if is_kept.all() else _constant(np.flatnonzero(is_kept))
+        self.kept = None if is_kept.all() else fixed(np.flatnonzero(is_kept))
         ones = np.ones((len(terms), self.nodes.shape[2]))  # Scales of either sign are valid.
         self.scales = [gpflow.Parameter(ones)]
         if terms[0].window is not None:
-            self.centre = _constant([waves.centre for waves in terms])
-            self.window = _constant([waves.window for waves in terms])
+            self.centre = fixed([waves.centre for waves in terms])
+            self.window = fixed([waves.window for waves in terms])
             self.scales.append(gpflow.Parameter(ones))
 
     @property
@@ -143,7 +143,3 @@ class WaveFeatures(QuadratureFeatures):
 
 def _rows(matrix: tf.Tensor, kept: Any) -> tf.Tensor:
     return matrix if kept is None else tf.gather(matrix, tf.cast(kept, tf.int32))
-
-
-def _constant(values: Any) -> gpflow.Parameter:
-    return gpflow.Parameter(np.asarray(values, float), trainable=False)

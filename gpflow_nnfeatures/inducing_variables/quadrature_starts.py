@@ -12,9 +12,8 @@ from ..inputs import Array
 from ..kernels.anova import SparseANOVA
 from ..kernels.base import active_columns
 from ..quadrature.rule import RuleUnavailable
-from .base import Features
 from .quadrature_waves import Form, Waves, form_for, term_of
-from .starts import checked_rows, explained_share
+from .starts import checked_rows, share_of_prior
 
 MAX_WAVES = 4096
 # Beyond this many subsets, those of one width share a choice of rule and scales.
@@ -31,24 +30,6 @@ class _Choice(NamedTuple):
     def scaled(self) -> Waves:
         window = None if self.waves.window is None else self.window_scale * self.waves.window
         return self.waves._replace(nodes=self.node_scale * self.waves.nodes, window=window)
-
-
-class _Trial(Features):
-    """Waves without Parameters, which cost more to make and read than the waves to evaluate."""
-
-    def __init__(self, form: Form, waves: Waves) -> None:
-        super().__init__()
-        self.form, self.waves = form, Waves(*(a if a is None else tf.constant(a) for a in waves))
-
-    @property
-    def num_inducing(self) -> int:
-        return len(self.waves.nodes)
-
-    def gram(self, kernel: Kernel) -> tf.Tensor:
-        return self.form.gram(kernel, self.waves)
-
-    def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
-        return self.form.evaluate(kernel, self.waves, X)
 
 
 def start_waves(
@@ -94,15 +75,22 @@ def start_waves(
 def _search(
     form: Form, kernel: Kernel, X: Array, rules: Sequence[str], count: int, rng: np.random.Generator
 ) -> _Choice:
+    rows = tf.constant(X)
+    prior = kernel(rows, full_cov=False, presliced=True)
+
+    def explained(choice: _Choice) -> float:
+        waves = Waves(*(a if a is None else tf.constant(a) for a in choice.scaled()))
+        return share_of_prior(form.gram(kernel, waves), form.evaluate(kernel, waves, rows), prior)
+
     def climb(choice: _Choice, step: float) -> tuple[float, _Choice]:
         """Multiply or divide each scale by `step` for as long as that helps."""
-        best = explained_share(_Trial(form, choice.scaled()), kernel, X)
+        best = explained(choice)
         for name in ["window_scale"] * (choice.waves.window is not None) + ["node_scale"]:
             start = choice
             for factor in (step, 1 / step):
                 for _ in range(8):
                     moved = choice._replace(**{name: factor * getattr(choice, name)})
-                    share = explained_share(_Trial(form, moved.scaled()), kernel, X)
+                    share = explained(moved)
                     if share - best <= 1e-3 * abs(1 - best):
                         break
                     best, choice = share, moved

@@ -125,15 +125,25 @@ class ScaledKernel(SlicingKernel):
         self.variance = positive_parameter(variance, "variance")
         self.lengthscales: Any = None
         if lengthscales is not None:
-            values = positive_parameter(lengthscales, "lengthscales").numpy()
+            values = _positive(lengthscales, "lengthscales")
             self.lengthscales = gpflow.Parameter(values, transform=SlowSoftplus())
 
     def scale(self, X: tf.Tensor) -> tf.Tensor:
         return X if self.lengthscales is None else X / self.lengthscales
 
 
+def fixed(value: Any) -> gpflow.Parameter:
+    """State that checkpoints save and optimisers leave alone."""
+    return gpflow.Parameter(np.array(value, np.float64), trainable=False)
+
+
 def positive_parameter(value: TensorData, name: str, trainable: bool = True) -> gpflow.Parameter:
+    transform = gpflow.utilities.positive()
+    return gpflow.Parameter(_positive(value, name), transform=transform, trainable=trainable)
+
+
+def _positive(value: TensorData, name: str) -> Array:
     array = np.asarray(value, float)
     if not np.all((array > 0) & np.isfinite(array)):
         raise ValueError(f"{name} must be positive and finite, not {value}.")
-    return gpflow.Parameter(array, transform=gpflow.utilities.positive(), trainable=trainable)
+    return array

@@ -24,7 +24,7 @@ from gpflow.kernels import Kernel, White
 from ..inputs import Array, Seed, as_matrix, check_count, subsample
 from ..quadrature import Rule, Spectrum, fit_rule, pair_differences
 from .anova import Index, SparseANOVA
-from .base import outer, require_float64
+from .base import fixed, outer, require_float64
 from .finite_rank import FiniteRankKernel
 from .fourier_basis import FourierBasis
 from .spectral import SpectralMeasure, summands
@@ -47,14 +47,10 @@ class QuadratureKernel(FiniteRankKernel):
         check_terms(measure, basis)
         self._num_origins = basis.num_origins
         squares, dims = basis.density_arguments(measure.alpha > 0)
-
-        def constant(value: Array) -> gpflow.Parameter:
-            return gpflow.Parameter(np.asarray(value, float), trainable=False)
-
-        self.nodes, self.terms = constant(basis.nodes), constant(basis.terms)
-        self.log_volumes, self.margins = constant(basis.log_volumes), constant(basis.margins)
-        self.lower, self.upper = constant(basis.lower), constant(basis.upper)
-        self.squares, self.dims = constant(squares), constant(dims)
+        self.nodes, self.terms = fixed(basis.nodes), fixed(basis.terms)
+        self.log_volumes, self.margins = fixed(basis.log_volumes), fixed(basis.margins)
+        self.lower, self.upper = fixed(basis.lower), fixed(basis.upper)
+        self.squares, self.dims = fixed(squares), fixed(dims)
         self.rules: list[str] = []
         """From `from_data`: the kind of rule that each term got."""
 

@@ -1,7 +1,7 @@
 """A float64 copy of a trained stack of dense layers, as a GPflow mean function."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gpflow
 import numpy as np
@@ -10,7 +10,7 @@ from gpflow.base import TensorType
 
 from ..activations import GELU
 from ..inputs import Array, check_columns
-from ..kernels.base import as_tensor, do_not_convert, require_float64
+from ..kernels.base import as_tensor, do_not_convert, fixed, require_float64
 
 BATCH_ROWS = 1024
 
@@ -38,11 +38,6 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
 def activate(z: tf.Tensor, name: str, negative_slope: float) -> tf.Tensor:
     values = ACTIVATIONS[name](z)
     return values - negative_slope * tf.nn.relu(-z) if negative_slope else values
-
-
-def fixed(value: Any) -> gpflow.Parameter:
-    """State that checkpoints save and optimisers leave alone."""
-    return gpflow.Parameter(np.array(value, np.float64), trainable=False)
 
 
 def in_batches(function: Callable[[tf.Tensor], tf.Tensor], X: Array) -> Array:

@@ -14,7 +14,7 @@ import tensorflow as tf
 from scipy.special import log_softmax, logsumexp
 
 from ..inducing_variables.finite_rank import FiniteRankFeatures
-from ..inputs import Array, as_data, check_columns, check_count
+from ..inputs import Array, as_data, as_pair, check_columns, check_count
 from ..kernels.base import as_tensor
 from .dense import in_batches
 from .importing import Imported, import_network
@@ -57,7 +57,7 @@ def from_network(
     """
     if check_count(max_rank, "max_rank") > MAX_RANK:
         raise ValueError(f"max_rank is at most {MAX_RANK}, since the cost grows as its cube.")
-    imported = import_network(network, _pair(data, "data")[0], activation, negative_slope, task)
+    imported = import_network(network, as_pair(data, "data")[0], activation, negative_slope, task)
     train = _clean(data, imported, "data")
     held_out = None
     if validation is not None:
@@ -88,15 +88,9 @@ def from_network(
     )
 
 
-def _pair(data: Any, name: str) -> tuple[Any, Any]:
-    if not isinstance(data, tuple | list) or len(data) != 2:
-        raise ValueError(f"{name} must be a pair (X, Y).")
-    return data[0], data[1]
-
-
 def _clean(data: Any, imported: Imported, name: str) -> Data:
     """X, and Y with a column for each output: class labels become indicators."""
-    X, Y = _pair(data, name)
+    X, Y = as_pair(data, name)
     network, link, classes = imported
     outputs = network.biases[-1].shape[0]
     if link is not None and np.shape(Y)[1:] in [(), (1,)]:

@@ -18,9 +18,8 @@ from ..expansions.ridge import Embedding, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer, flatten
 from ..inducing_variables.neurons import NeuronFeatures
 from ..inputs import Array, as_data, as_matrix
-from ..kernels.base import as_tensor
+from ..kernels.base import as_tensor, fixed
 from ..polynomials.series import series
-from .dense import fixed
 
 
 class FeatureNetwork(gpflow.functions.MeanFunction):

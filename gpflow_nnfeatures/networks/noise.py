@@ -17,7 +17,8 @@ import tensorflow as tf
 from gpflow.base import TensorType
 
 from ..inputs import Array
-from .dense import DenseNetwork, fixed, in_batches
+from ..kernels.base import fixed
+from .dense import DenseNetwork, in_batches
 
 MAX_UNITS = 256
 DOUBT_SHARES = np.array([0.6, 0.4, 0.2, 0.1, 0.03, 0.01, 0.001])

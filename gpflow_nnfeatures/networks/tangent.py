@@ -22,9 +22,9 @@ import tensorflow as tf
 from gpflow.utilities import positive
 
 from ..inputs import Array, subsample
-from ..kernels.base import as_tensor, inner, outer
+from ..kernels.base import as_tensor, fixed, inner, outer
 from ..kernels.finite_rank import FiniteRankKernel
-from .dense import BATCH_ROWS, DenseNetwork, fixed
+from .dense import BATCH_ROWS, DenseNetwork
 
 Factors = list[tuple[tf.Tensor, tf.Tensor]]
 

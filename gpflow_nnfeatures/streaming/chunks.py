@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
-from ..inputs import Array, as_matrix
+from ..inputs import Array, as_matrix, common_length
 
 CHUNK_ROWS = 2**16
 MAX_DASK_RESULTS = 32
@@ -82,23 +82,15 @@ def _is_dask(array: Any) -> bool:
 def _aligned(X: Any, Y: Any) -> tuple[Any, Any]:
     """X and Y of one length. If either is a Dask array both are, in the same chunks of rows."""
     if not (_is_dask(X) or _is_dask(Y)):
-        _common_length(X, Y, "data")
+        common_length(X, Y)
         return X, Y
     import dask.array
 
     X, Y = (dask.array.asarray(A.values if hasattr(A, "iloc") else A) for A in (X, Y))
     X, Y = (A.copy().compute_chunk_sizes() if np.isnan(A.shape[0]) else A for A in (X, Y))
-    _common_length(X, Y, "data")
+    common_length(X, Y)
     rows = X.chunks[0]
     return X.rechunk((rows, *X.shape[1:])), Y.rechunk((rows, *Y.shape[1:]))
-
-
-def _common_length(X: Any, Y: Any, name: str) -> int:
-    if not all(hasattr(A, "__len__") and getattr(A, "ndim", 1) for A in (X, Y)):
-        raise ValueError(f"{name} must be a pair (X, Y) of arrays or DataFrames.")
-    if len(X) != len(Y):
-        raise ValueError(f"In {name}, X has {len(X)} rows and Y has {len(Y)}. They must match.")
-    return len(X)
 
 
 def _slices(X: Any, Y: Any) -> Iterator[tuple[Any, Any]]:
@@ -114,7 +106,7 @@ def _numbered(pairs: Any) -> Iterator[Chunk]:
             raise ValueError(
                 f"data must be a pair (X, Y) or yield such pairs, and chunk {number} is not one."
             )
-        if rows := _common_length(pair[0], pair[1], f"chunk {number}"):
+        if rows := common_length(pair[0], pair[1], f"chunk {number}"):
             yield Chunk(number, start, *pair)
         start += rows
 
