@@ -5,7 +5,7 @@ leaves out k-means, tracing and scoring, all of which a user would have to wait 
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import gpflow
 import numpy as np
@@ -32,12 +32,14 @@ def svgp(
     rate: float,
     batch: int = 1024,
     gamma: float | None = None,
+    move_points: bool = True,
 ) -> Progress:
     """Adam on everything, or with `gamma`, natural gradients on q(u) from one backward pass."""
     likelihood = gpflow.likelihoods.Gaussian(0.5)
     model = gpflow.models.SVGP(kernel, likelihood, _inducing_points(X), num_data=len(X))
     q = [model.q_mu.unconstrained_variable, model.q_sqrt.unconstrained_variable]
     gpflow.set_trainable([model.q_mu, model.q_sqrt], gamma is None)
+    gpflow.set_trainable(model.inducing_variable, move_points)
     adam, variables = tf_keras.optimizers.legacy.Adam(rate), model.trainable_variables
     natural = gpflow.optimizers.NaturalGradient(1.0)
 
@@ -55,8 +57,10 @@ def svgp(
 
     def run(count: int) -> None:
         rows = rng.integers(len(X), size=batch)
-        # A running mean of the first batches, which then settles to a moving average.
-        step(X[rows], Y[rows], tf.constant(max(gamma or 0, 2 / (count + 2)), tf.float64))
+        # A running mean of the first batches, which then settles to a moving average. Old batches
+        # must fade sooner if the points move.
+        haste = 2 if move_points else 1
+        step(X[rows], Y[rows], tf.constant(max(gamma or 0, haste / (count + haste)), tf.float64))
 
     rng, elapsed, count = np.random.default_rng(0), 0.0, 1
     run(0)
@@ -84,36 +88,55 @@ def sgpr(
     small = gpflow.models.SGPR(
         (X[:rows], Y[:rows]), kernel, _inducing_points(X), noise_variance=0.5
     )
-    loss, optimiser = small.training_loss_closure(), gpflow.optimizers.Scipy()
+    loss, variables = small.training_loss_closure(), small.trainable_variables
+    optimiser = gpflow.optimizers.Scipy()
+    optimiser.minimize(loss, variables, options={"maxiter": 1})
+    solve = _solver(X[:solve_rows], Y[:solve_rows], small)
+    solving = solve()[0]
 
-    def train(seconds: float) -> None:
-        def stop_on_time(_: Array) -> None:
-            if time.process_time() > deadline:
-                raise StopIteration
+    # One unbroken run, since a restart would cost L-BFGS its memory.
+    def record(values: Array) -> None:
+        steps.append((time.process_time() - start + solving, values.copy()))
+        if steps[-1][0] > times[-1]:
+            raise StopIteration
 
-        deadline = time.process_time() + seconds
-        optimiser.minimize(loss, small.trainable_variables, callback=stop_on_time)
-
-    def solve() -> gpflow.models.SVGP:
-        full = gpflow.models.SGPR(
-            (X[:solve_rows], Y[:solve_rows]),
-            kernel,
-            small.inducing_variable,
-            likelihood=small.likelihood,
-        )
-        mean, covariance = full.compute_qu()
-        root = tf.linalg.cholesky(covariance)[None]
-        return gpflow.models.SVGP(
-            kernel, small.likelihood, small.inducing_variable, q_mu=mean, q_sqrt=root, whiten=False
-        )
-
-    train(0)
-    trained, start = 0.0, time.process_time()
-    solve()
-    solving = time.process_time() - start
+    steps, start = [(solving, optimiser.initial_parameters(variables))], time.process_time()
+    optimiser.minimize(loss, variables, callback=record)
     for limit in times:
-        if limit > trained + solving:
-            start = time.process_time()
-            train(limit - trained - solving)
-            trained += time.process_time() - start
-            yield trained + solving, solve()
+        if within := [step for step in steps if step[0] <= limit]:
+            optimiser.assign_tensors(variables, optimiser.unpack_tensors(variables, within[-1][1]))
+            yield limit, solve()[1]
+
+
+def untrained_sgpr(
+    X: Array, Y: Array, kernel: gpflow.kernels.Kernel, times: Sequence[float]
+) -> Progress:
+    """The exact q(u) at the given hyperparameters, from as many rows as there is time for."""
+    start = gpflow.models.SGPR((X[:1], Y[:1]), kernel, _inducing_points(X), noise_variance=0.5)
+    rate = 20_000 / _solver(X[:20_000], Y[:20_000], start)()[0]
+    for limit in times:
+        rows = int(rate * limit)
+        yield _solver(X[:rows], Y[:rows], start)()
+        if rows >= len(X):
+            break
+
+
+def _solver(
+    X: Array, Y: Array, model: gpflow.models.SGPR
+) -> Callable[[], tuple[float, gpflow.models.SVGP]]:
+    """Gives the seconds that q(u) takes, and a model that holds it. XLA is 2 to 12 times faster."""
+    kernel, points, likelihood = model.kernel, model.inducing_variable, model.likelihood
+    full = gpflow.models.SGPR((X, Y), kernel, points, likelihood=likelihood)
+    compute_qu = tf.function(full.compute_qu, autograph=False, jit_compile=True)
+    compute_qu()
+
+    def solve() -> tuple[float, gpflow.models.SVGP]:
+        start = time.process_time()
+        mean, covariance = compute_qu()
+        root = tf.linalg.cholesky(covariance)[None]
+        seconds = time.process_time() - start
+        return seconds, gpflow.models.SVGP(
+            kernel, likelihood, points, q_mu=mean, q_sqrt=root, whiten=False
+        )
+
+    return solve

@@ -42,10 +42,12 @@ def pass_rate(num_rows: int = 32_768, num_features: int = 1024) -> None:
     rng = np.random.default_rng(0)
     X, y = rng.random((num_rows, 8)), rng.random(num_rows)
     subsets = [[i] for i in range(8)] + [[0, 1], [4, 5], [6, 7]]
+    anova = nnf.kernels.SparseANOVA(subsets, Matern32(1, 0.1))
     cases = {
-        "lattice, 2 columns": (Matern32(lengthscales=0.1, active_dims=[0, 1]), "equispaced"),
-        "lattices, 11 subsets": (nnf.kernels.SparseANOVA(subsets, Matern32(1, 0.1)), "equispaced"),
-        "Sobol nodes, 8 columns": (Matern32(), "sobol"),
+        "lattice, 2 columns": (X, Matern32(lengthscales=0.1, active_dims=[0, 1]), "equispaced"),
+        "lattices, 11 subsets": (X, anova, "equispaced"),
+        "the same, 51 values a column": (np.round(50 * X) / 50, anova, "equispaced"),
+        "Sobol nodes, 8 columns": (X, Matern32(), "sobol"),
     }
 
     def bare_syrk(block: Array) -> None:
@@ -54,7 +56,7 @@ def pass_rate(num_rows: int = 32_768, num_features: int = 1024) -> None:
             dsyrk(1.0, block, 1.0, total, trans=1, overwrite_c=True)
 
     rows = []
-    for name, (kernel, rule) in cases.items():
+    for name, (X, kernel, rule) in cases.items():
         basis = nnf.kernels.QuadratureKernel.from_data(X, kernel, num_features, rule, 0).basis
         size = len(basis.feature_nodes)
         runs = [partial(nnf.Statistics.from_basis, (X, y), basis, progress=False)]

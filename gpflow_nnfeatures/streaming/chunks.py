@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 
 from ..inputs import Array, as_matrix, common_length
 
-CHUNK_ROWS = 2**16
+CHUNK_ROWS, CHUNK_ENTRIES = 2**16, 2**23
 MAX_DASK_RESULTS = 32
 PROGRESS_DELAY = 2  # Seconds.
 
@@ -94,9 +94,10 @@ def _aligned(X: Any, Y: Any) -> tuple[Any, Any]:
 
 
 def _slices(X: Any, Y: Any) -> Iterator[tuple[Any, Any]]:
-    for start in range(0, len(X), CHUNK_ROWS):
-        rows = slice(start, start + CHUNK_ROWS)
-        yield getattr(X, "iloc", X)[rows], getattr(Y, "iloc", Y)[rows]
+    count, X, Y = len(X), getattr(X, "iloc", X), getattr(Y, "iloc", Y)
+    length = min(CHUNK_ROWS, 1 + CHUNK_ENTRIES // (1 + np.size(X[:1])))
+    for start in range(0, count, length):
+        yield X[start : start + length], Y[start : start + length]
 
 
 def _numbered(pairs: Any) -> Iterator[Chunk]:

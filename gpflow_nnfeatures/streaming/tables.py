@@ -17,7 +17,8 @@ from ..kernels.fourier_basis import FourierBasis
 from .sinusoids import cos_and_sin
 
 CELLS = 2**14  # A column has codes if this many equal cells keep its values apart.
-MAX_JOINT_CODES = 2**18
+MAX_JOINT_CELLS = 2**18
+MAX_CODES = 4096  # A table is held whole.
 # Below these, BLAS on every row is faster.
 MIN_ROWS, MIN_REPEATS, MIN_MEAN_WIDTH = 4096, 4, 16
 
@@ -80,8 +81,8 @@ def _column_coding(X: Array, column: int) -> Coding | None:
 
 def _joint_coding(columns: Iterator[Coding | None]) -> Coding | None:
     joint = next(columns)
-    for coding in columns if joint else ():
-        if not (joint and coding) or len(joint.examples) * len(coding.examples) > MAX_JOINT_CODES:
+    for coding in columns:
+        if not (joint and coding) or len(joint.examples) * len(coding.examples) > MAX_JOINT_CELLS:
             return None
         joint = _renumbered(joint.codes * len(coding.examples) + coding.codes)
     return joint
@@ -92,7 +93,7 @@ def _renumbered(cells: Array) -> Coding | None:
     examples = np.full(cells.max() + 1, -1)
     examples[cells] = np.arange(len(cells))
     used = np.flatnonzero(examples >= 0)
-    if MIN_REPEATS * len(used) > len(cells):
+    if len(used) > min(MAX_CODES, len(cells) / MIN_REPEATS):
         return None
     numbers = np.empty_like(examples)
     numbers[used] = np.arange(len(used))

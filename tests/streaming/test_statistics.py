@@ -44,6 +44,23 @@ def test_the_subsample_and_the_nodes_do_not_depend_on_chunks():
     assert whole != reseeded
 
 
+def test_repeated_values_give_the_same_nodes_and_sums_however_they_are_cut(kernel, assert_same):
+    rng = np.random.default_rng(0)
+    X = rng.integers([200, 12, 31], size=(20_000, 3))
+    data = X, np.sin(X[:, 0] / 9) + np.cos(X[:, 1] + X[:, 2] / 5) + rng.normal(size=len(X))
+    # The long chunks are summed from tables, and the short ones row by row.
+    pieces = cut(data, 5, 900, 9000, 17_000)
+    assert_same(collect_statistics(pieces, kernel, 80), collect_statistics(data, kernel, 80))
+
+
+def test_wide_rows_come_in_shorter_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_ENTRIES", 1000)
+    X = np.zeros((50, 99))
+    X[30, 7] = np.nan
+    with pytest.raises(ValueError, match=r"X of chunk 2 has nan at row 8, column 7.*row 30 "):
+        collect_statistics((X, X[:, 0]), Matern32(active_dims=[0]), 9)
+
+
 def test_all_containers_give_the_same_statistics(data, kernel, assert_same, tmp_path, monkeypatch):
     monkeypatch.setattr(chunks, "CHUNK_ROWS", 256)
     X, Y = (np.round(100 * part) for part in data)
