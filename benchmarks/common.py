@@ -1,7 +1,8 @@
 """Data sets, scores and tables that the benchmarks share."""
 
 import argparse
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,6 +61,12 @@ def nlpd(Y: Any, mean: Any, variance: Any) -> float:
 
 def rmse(Y: Any, mean: Any) -> float:
     return float(np.sqrt(np.mean((Y - mean) ** 2)))
+
+
+def seconds(function: Callable[..., object], *arguments: Any) -> float:
+    start = time.process_time()
+    function(*arguments)
+    return time.process_time() - start
 
 
 def print_table(

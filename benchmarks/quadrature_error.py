@@ -1,8 +1,5 @@
 """Kernel error of each rule on held-out pairs, beside random features and Nystroem; and speed."""
 
-import time
-from collections.abc import Callable
-
 import matplotlib.pyplot as plt
 import numpy as np
 from scipy.spatial.distance import pdist
@@ -13,7 +10,7 @@ from gpflow_nnfeatures import quadrature as q
 from gpflow_nnfeatures.inputs import Array
 from gpflow_nnfeatures.sklearn import QuadratureSampler
 
-from .common import FIGURES, load_uci, parser_with_data, print_table
+from .common import FIGURES, load_uci, parser_with_data, print_table, seconds
 
 OURS = ("auto", "dense", "equispaced", "sparse", "reweighted", "subsampled", "sobol")
 METHODS = (*OURS, "random", "RBFSampler", "Nystroem")
@@ -87,12 +84,6 @@ def plot(cases: dict[str, tuple[Array, list[int]]]) -> None:
     axes[1, 0].set_ylabel("maximum kernel error")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=7)
     figure.savefig(FIGURES / "quadrature_error.png", dpi=80)
-
-
-def seconds(function: Callable[[Array], object], X: Array) -> float:
-    start = time.process_time()
-    function(X)
-    return time.process_time() - start
 
 
 def speed() -> None:

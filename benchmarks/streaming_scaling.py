@@ -3,7 +3,7 @@
 import resource
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +14,7 @@ from scipy.linalg.blas import dsyrk
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.inputs import Array
 
-from .common import print_table
+from .common import print_table, seconds
 
 CHUNK_ROWS = 100_000
 
@@ -30,12 +30,6 @@ class Ripples:
         for _ in range(self.num_rows // CHUNK_ROWS):
             X = rng.uniform(-3, 3, (CHUNK_ROWS, 2))
             yield X, np.sin(2 * X[:, 0]) * np.cos(X[:, 1]) + 0.1 * rng.normal(size=CHUNK_ROWS)
-
-
-def seconds(function: Callable[[], object]) -> float:
-    start = time.process_time()
-    function()
-    return time.process_time() - start
 
 
 def pass_rate(num_rows: int = 32_768, num_features: int = 1024) -> None:

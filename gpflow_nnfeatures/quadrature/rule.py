@@ -5,7 +5,7 @@ from math import log10
 
 import numpy as np
 
-from ..inputs import Array
+from ..inputs import Array, row_keys
 from .spectra import GAUSSIAN, Spectrum
 
 MAX_NODES = 1_000_000
@@ -46,11 +46,10 @@ class Rule:
 
     def distinct(self) -> "Rule":
         """The same rule with repeated nodes added up."""
-        rows = np.ascontiguousarray(self.nodes + 0.0)  # Adding zero turns −0 into 0.
-        keys = rows.view(f"V{rows[0].nbytes}").ravel()
-        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        _, first, group = np.unique(row_keys(self.nodes), return_index=True, return_inverse=True)
         weights = np.bincount(group, self.weights)
-        return replace(self, nodes=rows[first[weights != 0]], weights=weights[weights != 0])
+        nodes = self.nodes[first[weights != 0]] + 0.0  # Without −0.
+        return replace(self, nodes=nodes, weights=weights[weights != 0])
 
     def kernel(self, differences: Array) -> Array:
         """The approximate kernel at x − y, [N, D] to [N]. Weights keep their signs."""
@@ -81,14 +80,14 @@ class Rule:
         has_sine = self.has_sine
         # In a merged rule only the first node can lack a sine, and a slice saves a copy.
         with_sine = slice(int(not has_sine[0]), None) if has_sine[1:].all() else has_sine
-        (cosines, sines), amplitudes = _cos_and_sin(angles), self.amplitudes.astype(out.dtype)
+        (cosines, sines), amplitudes = cos_and_sin(angles), self.amplitudes.astype(out.dtype)
         cut = len(self.nodes)
         np.multiply(cosines, amplitudes[:cut], out=out[..., :cut])
         np.multiply(sines[..., with_sine], amplitudes[cut:], out=out[..., cut:])
         return out
 
 
-def _cos_and_sin(angles: Array) -> tuple[Array, Array]:
+def cos_and_sin(angles: Array) -> tuple[Array, Array]:
     if angles.dtype == np.float32:  # NumPy vectorises these.
         return np.cos(angles), np.sin(angles)
     tangent = np.tan(angles / 2)  # One slow call in place of two, with an error of 1e-16.

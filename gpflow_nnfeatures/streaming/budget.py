@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..inputs import Array
+from ..inputs import Array, row_keys
 from ..kernels.fourier_basis import FourierBasis
 from ..kernels.quadrature import BudgetWarning
 from .evidence import Fit, posterior
@@ -36,8 +36,7 @@ class Walk(NamedTuple):
 
 def walks_through(survey: Survey, sees: Array) -> list[Walk]:
     """One along each column that a term sees, and one through each term of several columns."""
-    table = np.ascontiguousarray(np.hstack([survey.X, survey.Y]))
-    distinct = np.sort(np.unique(table.view(f"V{table[0].nbytes}"), return_index=True)[1])
+    distinct = np.sort(np.unique(row_keys(np.hstack([survey.X, survey.Y])), return_index=True)[1])
     X, terms = survey.X[distinct], sees & (survey.extent > 0)
     orders = [([int(j)], np.argsort(X[:, j], kind="stable")) for j in np.flatnonzero(terms.any(0))]
     for term in terms[terms.sum(1) > 1]:

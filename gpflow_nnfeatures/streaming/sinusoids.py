@@ -11,6 +11,7 @@ import numpy as np
 
 from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
+from ..quadrature.rule import cos_and_sin
 
 BLOCK_SIZE = 2**17  # Entries. A block stays in the cache, and is long enough for BLAS.
 
@@ -44,15 +45,8 @@ def sinusoid_blocks(basis: FourierBasis, X: Array, spare: int = 0) -> Iterator[t
                 phasors = factor if phasors is None else np.multiply(phasors, factor, out=phasors)
             assert phasors is not None
             block[index], block[index + count - origins] = phasors.real, phasors.imag
-        block[others], block[others + count - origins] = cos_and_sin(basis.nodes[others], x)
+        block[others], block[others + count - origins] = cos_and_sin(basis.nodes[others] @ x)
         yield rows, block
-
-
-def cos_and_sin(nodes: Array, x: Array) -> tuple[Array, Array]:
-    """Of nodes @ x. One tangent of the half angle gives both."""
-    tangent = np.tan(nodes @ (x / 2))
-    scale = 2 / (1 + tangent * tangent)
-    return scale - 1, scale * tangent
 
 
 def _powers(phasor: Array, steps: Array) -> Array:

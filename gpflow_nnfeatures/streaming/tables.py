@@ -14,7 +14,7 @@ from scipy.sparse import coo_array
 
 from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
-from .sinusoids import cos_and_sin
+from ..quadrature.rule import cos_and_sin
 
 CELLS = 2**14  # A column has codes if this many equal cells keep its values apart.
 MAX_JOINT_CELLS = 2**18
@@ -55,7 +55,7 @@ def tabulate(basis: FourierBasis, X: Array) -> tuple[list[Table], Array]:
     tables = []
     for is_member, (codes, examples) in groups:
         nodes = basis.nodes[is_member]
-        cosines, sines = cos_and_sin(nodes, (X[examples] - basis.centre).T)
+        cosines, sines = cos_and_sin(nodes @ (X[examples] - basis.centre).T)
         values = np.ascontiguousarray(np.vstack([cosines, sines[nodes.any(1)]]).T)
         tables.append(Table(np.flatnonzero(is_member[feature_nodes]), values, codes))
     return sorted(tables, key=lambda table: len(table.features)), is_left[basis.terms]
