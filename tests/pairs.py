@@ -43,6 +43,15 @@ def network_kernel(task, D):
         ).kernel
 
 
+def streamed_kernel(D):
+    X, Y = regression_data(24, D)
+    anova = kernels.SparseANOVA(subsets(D), stock.Matern32())
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", nnf.BudgetWarning)
+        # Smaller rows than the contract's, so that those cross the window.
+        return nnf.fit_streaming((X / 2, Y), anova, 18).kernel
+
+
 # Each takes the number of columns, and passes keywords such as `active_dims` on.
 ZONAL = {
     "nngp-relu": kernels.NNGP,
@@ -91,6 +100,7 @@ KERNELS = {
     ),
     "tangent": partial(network_kernel, "regression"),
     "tangent-angle": partial(network_kernel, "classification"),
+    "streamed": streamed_kernel,
     # `Pair.build` turns these into QuadratureKernels.
     "rule:se": EXPONENTIAL["se"],
     "rule:matern12": lambda D, **kw: stock.Matern12(**kw),
@@ -126,6 +136,7 @@ FAMILIES = {
     "harmonics": nnf.SphericalHarmonicFeatures.from_data,
     "quadrature": partial(nnf.QuadratureFeatures.from_data, seed=0),
     "basis": lambda X, kernel, M: FiniteRankFeatures(min(M, kernel.rank)),
+    "whole-basis": lambda X, kernel, M: FiniteRankFeatures(kernel.rank),
     "points": points,
     "relu+points": joined("relu", "points"),
     "cos+points": joined("points", "cos"),
@@ -173,7 +184,8 @@ PAIRS = [
     *product(["learned", "cos", "polynomial"], ["cosh"]),
     *product(["learned", "polynomial"], FINITE),
     *product(["learned", "harmonics", "relu+points"], ["matern+white"]),
-    *product(["basis"], ["tangent", "tangent-angle"]),
+    *product(["basis"], ["tangent", "tangent-angle", "streamed"]),
+    *product(["whole-basis"], ["streamed"]),
     *product(["learned"], ["ntk+se+constant", "se+linear"]),
 ]
 

@@ -167,6 +167,14 @@ def test_each_output_has_its_own_scale_and_noise(data, kernel):
         )
     assert float(model.elbo((X, Y))) == pytest.approx(evidence, rel=1e-8)
 
+    # The whole of Kff − Qff for each output: in the box, across the window, and beyond it.
+    rows = np.vstack([X_TEST, 1.5 * X_TEST, 20 * X_TEST])
+    _, residuals = gpflow.conditionals.conditional(
+        rows, model.inducing_variable, model.kernel, 0 * model.q_mu, full_cov=True, white=True
+    )
+    for part, residual in zip(model.kernel.kernels, residuals, strict=True):
+        assert np.linalg.eigvalsh(residual / part.K_diag(rows)[0])[0] > -1e-10
+
 
 def test_nodes_suit_the_learned_lengthscale_whatever_the_start():
     model = fit_streaming(wave(30), Matern52(lengthscales=50.0), 300)
@@ -223,7 +231,8 @@ def test_the_budget_goes_to_the_term_that_needs_it():
 
 
 def test_a_small_budget_is_reported_with_a_figure():
-    with pytest.warns(BudgetWarning, match=r"15 features .* at least 9\d% .* \[0\]") as caught:
+    finding = r"15 features .* at least 9\d% .* columns \[0\]"
+    with pytest.warns(BudgetWarning, match=finding) as caught:
         fit_streaming(wave(30), Matern32(), 16)
     assert caught[0].filename == __file__
     x, y = wave(0)
