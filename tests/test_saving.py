@@ -7,7 +7,7 @@ import gpflow
 import numpy as np
 import pytest
 
-from tests import stored
+from tests import stored, stored_fits
 
 ROOT = Path(__file__).parents[1]
 
@@ -31,3 +31,11 @@ def test_a_trained_model_copies_prints_and_opens_in_a_new_process(tmp_path):
 @pytest.mark.parametrize("version", ["v1"])
 def test_files_of_every_release_still_open(version):
     stored.check(ROOT / "tests/fixtures" / version)
+
+
+@pytest.mark.parametrize("name", stored_fits.MODELS | stored_fits.OTHERS)
+def test_fitted_objects_of_every_release_still_open(name):
+    folder = ROOT / "tests/fixtures/v1_fits"
+    expected = np.load(folder / "outputs.npz")[name]
+    for opened in stored_fits.opened(folder, name):
+        np.testing.assert_allclose(stored_fits.outputs(opened), expected, rtol=1e-7, atol=1e-9)
