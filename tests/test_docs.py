@@ -14,14 +14,14 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # A module imports only from its own layer and those before it.
 LAYERS = [
-    "inputs checks",
+    "inputs checks batches",
     "polynomials",
     "quadrature",
     "activations",
     "kernels",
     "expansions",
     "inducing_variables",
-    "covariances posteriors",
+    "covariances posteriors models",
     "networks streaming sklearn gpflux",
     "inspection",
     "diagnostics plotting",

@@ -1,0 +1,42 @@
+"""Apply a function of rows to any number of them, in memory that does not grow with that number."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from .inputs import num_rows, take_rows
+
+BATCH_ROWS = 1024
+
+
+def in_batches(function: Callable[..., Any], *tables: Any, size: int = BATCH_ROWS) -> Any:
+    """`function(*tables)`, a tensor or a tuple of them, computed `size` rows at a time."""
+    if not tf.executing_eagerly() and tf.is_tensor(tables[0]):
+        return _in_a_graph(function, tables, size)
+    starts = range(0, num_rows(tables[0]), size)
+    if len(starts) <= 1:
+        return function(*tables)
+    results = [function(*(take_rows(A, slice(i, i + size)) for A in tables)) for i in starts]
+    return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *results)
+
+
+def _in_a_graph(function: Callable[..., Any], tables: tuple[Any, ...], size: int) -> Any:
+    if tables[0].shape[0] is not None and tables[0].shape[0] <= size:
+        return function(*tables)
+    # XLA wants batches of one length, so the last is filled with copies of a row.
+    count = tf.shape(tables[0])[0]
+    num_batches = tf.maximum((count + size - 1) // size, 1)
+    length = (count + num_batches - 1) // num_batches
+    rows = tf.minimum(tf.range(num_batches)[:, None] * length + tf.range(length), count - 1)
+    traced = tf.function(
+        lambda batch: function(*(tf.gather(A, batch) for A in tables)), autograph=False
+    ).get_concrete_function(tf.TensorSpec([None], tf.int32))
+    signature = tf.nest.map_structure(tf.TensorSpec.from_tensor, traced.structured_outputs)
+    results = tf.map_fn(traced, rows, fn_output_signature=signature, parallel_iterations=1)
+
+    def joined(result: tf.Tensor) -> tf.Tensor:
+        flat = tf.reshape(result, tf.concat([[num_batches * length], tf.shape(result)[2:]], 0))
+        return tf.ensure_shape(flat[:count], tables[0].shape[:1] + result.shape[2:])
+
+    return tf.nest.map_structure(joined, results)

@@ -1,0 +1,177 @@
+"""The SVGP that `fit_streaming` and `from_network` return.
+
+A stock model expects standardised float64 arrays, all in one batch. These two functions take data
+as people have them, so their result must too. The mathematics is GPflow's, unchanged.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.base import MeanAndVariance
+from gpflow.posteriors import PrecomputeCacheType
+
+from .batches import in_batches
+from .inputs import Array, Names, as_floats, as_matrix, as_pair, common_length, num_rows, take_rows
+from .kernels.base import as_tensor, do_not_convert
+
+BATCH_ENTRIES = 2**21
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Turns X and Y, in the form in which a model was fitted to them, into float64 matrices."""
+
+    width: int
+    names: Names = None
+    target_names: Names = None
+
+    def inputs(self, X: Any, name: str = "X", first_row: int = 0) -> Any:
+        if tf.is_tensor(X):
+            return as_tensor(X[:, None] if X.shape.rank == 1 else X)
+        if np.ndim(X) > 2:  # GPflow's leading batch dimensions.
+            X = as_floats(X, name)
+            return self.inputs(X.reshape(-1, X.shape[-1]), name).reshape(X.shape)
+        return as_matrix(
+            X, name, columns=self.width, names=self.names, first_row=first_row, allow_empty=True
+        )
+
+    def targets(self, Y: Any, name: str = "Y") -> Any:
+        if tf.is_tensor(Y):
+            return as_tensor(Y[:, None] if Y.shape.rank == 1 else Y)
+        return as_matrix(Y, name, names=self.target_names) if np.ndim(Y) < 3 else as_floats(Y, name)
+
+
+class FittedSVGP(gpflow.models.SVGP):
+    """An SVGP that reads data as they were given to the fit, and predicts in flat memory.
+
+    Every method takes arrays, lists and DataFrames. Columns are matched by name where both the
+    fit's and the new ones have names, and a classifier takes its own labels.
+
+    :param reader: turns the user's X and Y into matrices.
+    :param arguments: those of `gpflow.models.SVGP`.
+    """
+
+    def __init__(self, reader: Reader, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.reader = reader
+
+    @do_not_convert
+    def predict_f(
+        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        posterior = self.posterior(PrecomputeCacheType.NOCACHE)
+        return posterior.fused_predict_f(Xnew, full_cov, full_output_cov)
+
+    @do_not_convert
+    def predict_y(
+        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        return self._by_rows(super().predict_y, Xnew, full_cov, full_output_cov)
+
+    @do_not_convert
+    def predict_log_density(
+        self, data: Any, full_cov: bool = False, full_output_cov: bool = False
+    ) -> tf.Tensor:
+        stock = partial(super().predict_log_density, full_cov=full_cov)
+        return self._map(lambda *rows: stock(rows, full_output_cov=full_output_cov), *self._xy(data))
+
+    @do_not_convert
+    def elbo(self, data: Any) -> tf.Tensor:
+        def expectations(X: tf.Tensor, Y: tf.Tensor) -> tf.Tensor:
+            return self.likelihood.variational_expectations(X, *self.predict_f(X), Y)
+
+        values = self._map(expectations, *self._xy(data))
+        total = self.num_data * tf.reduce_mean(values) if self.num_data else tf.reduce_sum(values)
+        return total - self.prior_kl()
+
+    # GPflow checks the shapes of these two before they reach `elbo`.
+    def maximum_log_likelihood_objective(self, data: Any) -> tf.Tensor:
+        return self.elbo(data)
+
+    def training_loss(self, data: Any) -> tf.Tensor:
+        return -self.elbo(data) - self.log_prior_density()
+
+    @do_not_convert
+    def predict_f_samples(
+        self,
+        Xnew: Any,
+        num_samples: int | None = None,
+        full_cov: bool = True,
+        full_output_cov: bool = False,
+    ) -> tf.Tensor:
+        """As in GPflow, but with a jitter that is relative, and so suits y in any units."""
+        if full_cov and full_output_cov:
+            raise NotImplementedError("Outputs are independent here: leave full_output_cov out.")
+        mean, cov = self.predict_f(Xnew, full_cov)
+        mean = tf.linalg.matrix_transpose(mean)  # [batch..., P, N]
+        shape = tf.concat([tf.shape(mean), [1 if num_samples is None else num_samples]], 0)
+        noise = tf.random.normal(shape, dtype=tf.float64)
+        if full_cov:
+            X = self.reader.inputs(Xnew)
+            kernels = getattr(self.kernel, "latent_kernels", [self.kernel])
+            prior = tf.stack([kernel(X, full_cov=False) for kernel in kernels], -2)
+            # The posterior is a difference, so it carries the rounding of the prior.
+            rounding = 2e-15 * (16 + tf.cast(tf.shape(mean)[-1], tf.float64)) * prior
+            diagonal = tf.linalg.diag_part(cov) * (1 + 1e-8) + rounding
+            noise = tf.linalg.cholesky(tf.linalg.set_diag(cov, diagonal)) @ noise
+        else:
+            noise *= tf.sqrt(tf.linalg.matrix_transpose(cov))[..., None]
+        samples = tf.experimental.numpy.swapaxes(mean[..., None] + noise, -1, -3)
+        return samples[..., 0, :, :] if num_samples is None else samples
+
+    def posterior(self, precompute_cache: Any = PrecomputeCacheType.TENSOR) -> Any:
+        return _Posterior(self, super().posterior(precompute_cache))
+
+    def _xy(self, data: Any) -> tuple[Any, Any]:
+        X, Y = as_pair(data)
+        if not (tf.is_tensor(X) or tf.is_tensor(Y)):
+            common_length(X, Y)
+        return X, as_tensor(self.reader.targets(Y))
+
+    def _by_rows(self, predict: Callable[..., Any], X: Any, full_cov: bool, outputs: bool) -> Any:
+        if full_cov:
+            return predict(as_tensor(self.reader.inputs(X)), full_cov, outputs)
+        return self._map(lambda rows: predict(rows, full_cov, outputs), X)
+
+    def _map(self, function: Callable[..., Any], X: Any, *Y: tf.Tensor) -> Any:
+        """`function` of X as a tensor, and of Y if that is given, a batch of rows at a time."""
+        width = max(int(self.q_mu.shape.num_elements()), self.reader.width)
+        size = int(np.clip(BATCH_ENTRIES // width, 256, 16384))
+        if tf.is_tensor(X) or not tf.executing_eagerly():
+            return in_batches(function, as_tensor(self.reader.inputs(X)), *Y, size=size)
+
+        # Read a batch at a time too, since an encoder may widen a table many times over.
+        def read_and_apply(rows: Array, *Y: tf.Tensor) -> Any:
+            start = int(rows[0]) if len(rows) else 0
+            batch = take_rows(X, slice(start, start + size))
+            return function(as_tensor(self.reader.inputs(batch, first_row=start)), *Y)
+
+        return in_batches(read_and_apply, np.arange(num_rows(X)), *Y, size=size)
+
+
+class _Posterior(gpflow.Module):
+    """GPflow's cached posterior, behind the model's reading of X."""
+
+    def __init__(self, model: FittedSVGP, stock: gpflow.posteriors.AbstractPosterior) -> None:
+        super().__init__()
+        self._by_rows, self.stock = model._by_rows, stock
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "stock":
+            raise AttributeError(name)
+        return getattr(self.stock, name)
+
+    def predict_f(
+        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        return self._by_rows(self.stock.predict_f, Xnew, full_cov, full_output_cov)
+
+    def fused_predict_f(
+        self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        return self._by_rows(self.stock.fused_predict_f, Xnew, full_cov, full_output_cov)
