@@ -52,10 +52,12 @@ class SparseANOVA(SlicingKernel):
         self.shared = shared
         self.kernel = gpflow.utilities.deepcopy(kernel)
         self._stacked = []
+        stacks: dict[int, gpflow.Parameter] = {}  # Two attributes may share one Parameter.
         for attribute, value in list(vars(self.kernel).items()):
             if isinstance(value, gpflow.Parameter) and not shared:
                 rows = np.repeat(value.numpy()[None], len(subsets), 0)
-                setattr(self.kernel, attribute, parameter_like(value, rows))
+                stack = stacks.setdefault(id(value), parameter_like(value, rows))
+                setattr(self.kernel, attribute, stack)
                 self._stacked.append(attribute)
 
     @property
@@ -115,7 +117,7 @@ def _check_sub_kernel(kernel: Kernel, widths: set[int]) -> None:
     if any(isinstance(part, Kernel) for part in kernel.submodules):
         raise TypeError(
             f"The sub-kernel cannot be a {type(kernel).__name__}, which holds other kernels. "
-            "Make a SparseANOVA of each part, and add or multiply those."
+            "Add up one such kernel for each subset, with the subset as its `active_dims`."
         )
     if not isinstance(kernel.active_dims, slice) or kernel.active_dims != slice(None):
         raise ValueError("The subsets choose the sub-kernel's columns: leave its active_dims out.")
@@ -129,6 +131,6 @@ def _check_sub_kernel(kernel: Kernel, widths: set[int]) -> None:
     if shape not in ((), (1,), (max(widths),)):
         raise ValueError(
             f"The sub-kernel has {shape[0]} lengthscales, but the widest subset has {max(widths)} "
-            "columns. Give one, or one per position. To set each subset's own, assign to "
-            "`.kernel.lengthscales` afterwards."
+            "columns. Give one, or one per position. To set each subset's own, leave `shared` off "
+            "and assign a row for each to `.kernel.lengthscales` afterwards."
         )

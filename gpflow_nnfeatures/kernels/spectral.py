@@ -17,7 +17,7 @@ import tensorflow as tf
 from gpflow import kernels
 from scipy import special
 
-from ..inputs import Array, check_columns
+from ..inputs import Array
 from ..quadrature import Gaussian, Matern, RationalQuadratic, Spectrum, check_subsets
 from .anova import SparseANOVA
 
@@ -79,8 +79,11 @@ class SpectralMeasure:
         self.kinds += [SPECTRA[type(stock)]] * count
 
         scales = self._place(stock.lengthscales).reshape(rows, -1)
-        if scales.shape[1] > 1:
-            check_columns(columns.shape[1], scales.shape[1], "X, as the lengthscales see it,")
+        if scales.shape[1] not in (1, columns.shape[1]):
+            raise ValueError(
+                f"X, as {type(stock).__name__} sees it, has {columns.shape[1]} columns where "
+                f"{scales.shape[1]} are expected. Give it one lengthscale, or one for each column."
+            )
         lengthscales = np.zeros((count, num_columns), int)
         term, position = np.nonzero(columns >= 0)
         scales = np.broadcast_to(scales, columns.shape)
@@ -90,6 +93,9 @@ class SpectralMeasure:
         return np.broadcast_to(variance, count), lengthscales, np.broadcast_to(alpha, count)
 
     def _place(self, parameter: Any) -> Array:
+        for placed, index in self.parameters:
+            if placed is parameter:  # Summands may share one.
+                return index
         index = self._size + np.arange(parameter.shape.num_elements())
         self._size += len(index)
         self.parameters.append((parameter, index))

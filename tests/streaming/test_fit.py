@@ -253,6 +253,48 @@ def test_fixed_and_bounded_hyperparameters_are_respected():
     assert learned.variance.numpy() == pytest.approx(5)
 
 
+@pytest.mark.parametrize(
+    "transform",
+    [
+        tfp.bijectors.Reciprocal(),
+        tfp.bijectors.Reciprocal()(tfp.bijectors.Softplus()),
+        tfp.bijectors.Exp()(tfp.bijectors.Scale(np.float64(-1))),
+    ],
+    ids=["reciprocal", "of softplus", "exp of minus"],
+)
+def test_a_decreasing_transform_gives_the_same_fit(transform):
+    kernel = Matern52()
+    expected = fit_streaming(wave(2), kernel, 60).kernel.kernel.lengthscales.numpy()
+    kernel.lengthscales = gpflow.Parameter(1.0, transform=transform)
+    found = fit_streaming(wave(2), kernel, 60).kernel.kernel.lengthscales.numpy()
+    assert found == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("columns", "name"),
+    [([1, 2], "lengthscales"), ([0], "lengthscales"), ([0], "variance")],
+)
+def test_a_shared_parameter_stays_shared_and_maximises_the_evidence(data, columns, name):
+    parts = [Matern52(active_dims=[1, 2]), SquaredExponential(active_dims=columns)]
+    setattr(parts[1], name, getattr(parts[0], name))
+    model = fit_streaming(data, gpflow.kernels.Sum(parts), 120)
+    first, second = (getattr(part, name) for part in model.kernel.kernel.kernels)
+    assert first is second
+    exact = as_gpr(model, data, model.kernel)
+    evidence, best = float(exact.log_marginal_likelihood()), first.numpy()
+    assert float(model.elbo(data)) == pytest.approx(evidence, abs=1e-6)
+    for factor in (0.9, 1.1):
+        first.assign(factor * best)
+        assert exact.log_marginal_likelihood() < evidence + 0.05
+
+
+def test_a_hyperparameter_that_is_computed_from_another_is_refused(data):
+    first, second = Matern52(active_dims=[0]), Matern52(active_dims=[1])
+    second.lengthscales = tfp.util.DeferredTensor(first.lengthscales, tfp.bijectors.Square())
+    with pytest.raises(ValueError, match="give both the same Parameter"):
+        fit_streaming(data, first + second, 60)
+
+
 def test_constant_columns_and_duplicate_rows_are_harmless():
     x, y = wave(2, 300)
     clean = fit_streaming((x, y), Matern52(), 50).predict_y(x)
