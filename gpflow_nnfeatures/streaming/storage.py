@@ -5,8 +5,11 @@ Files outlive the code. A change to the names, shapes or meaning of these arrays
 """
 
 import os
+import shutil
 import uuid
 import zipfile
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,8 +42,13 @@ def write(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:
     """Write beside `path` and then rename, so that no reader meets half a file."""
     target = Path(path).resolve()
     temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    is_new = not target.exists()
     try:
-        with temporary.open("xb") as file:
+        with open(
+            temporary, "xb", opener=partial(os.open, mode=0o666 if is_new else 0o600)
+        ) as file:
+            if not is_new:
+                _copy_access(target, temporary)
             np.savez(file, format=FORMAT, version=VERSION, **arrays)
             file.flush()
             os.fsync(file.fileno())
@@ -49,13 +57,27 @@ def write(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:
         temporary.unlink(missing_ok=True)
 
 
+def _copy_access(source: Path, target: Path) -> None:
+    if hasattr(os, "chown"):
+        for owner in (-1, source.stat().st_uid):  # Only root may give a file away.
+            with suppress(PermissionError):
+                os.chown(target, owner, source.stat().st_gid)
+    shutil.copystat(source, target)
+
+
 def read(path: str | os.PathLike[str]) -> dict[str, Array]:
     problem = f"{path} is damaged, or is not a file that Statistics.save wrote"
     with open(path, "rb") as file:
         try:
+            # np.load stops where an array's header tells it to, which may be short of the checksum.
+            if damaged := zipfile.ZipFile(file).testzip():
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+            file.seek(0)
             arrays = dict(np.load(file, allow_pickle=False))
             name, version = str(arrays.pop("format")), int(arrays.pop("version"))
-        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile and its codecs have an error for each kind of damage.
             raise ValueError(f"{problem}.") from error
     if name == FORMAT and version > VERSION:
         raise ValueError(

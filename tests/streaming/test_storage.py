@@ -1,3 +1,4 @@
+import itertools
 import os
 from pathlib import Path
 
@@ -65,3 +66,33 @@ def test_a_truncated_file_is_refused(length, tmp_path):
     (tmp_path / "cut.npz").write_bytes(VERSION_1.read_bytes()[:length])
     with pytest.raises(ValueError, match="damaged"):
         Statistics.load(tmp_path / "cut.npz")
+
+
+def test_no_flipped_bit_changes_a_number_or_escapes_as_another_error(statistics, tmp_path):
+    path = tmp_path / "sums.npz"
+    statistics.save(path)
+    whole = path.read_bytes()
+    gram, directory = whole.index(b"gram.npy") - 30, whole.rindex(b"gram.npy") - 46
+    places = [*range(gram, gram + 72), *range(directory, directory + 54), *range(-22, 0)]
+    for place, bit in itertools.product(places, [1, 2, 16, 128]):
+        flipped = bytearray(whole)
+        flipped[place] ^= bit
+        path.write_bytes(flipped)
+        try:
+            loaded = Statistics.load(path)
+        except ValueError as error:
+            assert "damaged" in str(error)
+        else:
+            np.testing.assert_array_equal(loaded.gram, statistics.gram)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_saving_over_a_file_keeps_its_mode(statistics, tmp_path, mode):
+    path = tmp_path / "sums.npz"
+    path.touch()
+    usual = path.stat().st_mode
+    path.chmod(mode)
+    statistics.save(path)
+    assert path.stat().st_mode & 0o777 == mode
+    statistics.save(tmp_path / "new.npz")
+    assert (tmp_path / "new.npz").stat().st_mode == usual
