@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .inputs import Array, check_count
+from .inputs import Array, as_floats, check_count
 from .quadrature import check_subsets, fit_rule
+from .quadrature.fading import Fade, fit_safely
 from .quadrature.subsets import Subsets
 
 # `fit` reads about this many numbers, from rows drawn at random.
@@ -27,12 +28,16 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
     :param gamma: a number, or "scale" for 1 / (columns · variance of X).
     :param n_components: the width of the output. Columns that the rule leaves over are zero.
-    :param rule: "auto", or one of `quadrature.RULES`.
+    :param rule: "auto", or one of `quadrature.RULES`. Away from the rows given to `fit`, where a
+        fitted rule would do worse than random features, "auto" fades into those.
+    :param random_state: an integer or a `RandomState`, for the same features each time.
     :param subsets: lists of columns. The kernel is then the sum of one such kernel per subset,
         and each subset gets an equal share of `n_components`.
 
     After `fit`, `rules_` holds the rules with their `name` and `errors`: one, without `subsets`.
     """
+
+    _fades: list[Fade | None] | None = None  # For pickles that have none.
 
     def __init__(
         self,
@@ -50,7 +55,7 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.subsets = subsets
 
     def fit(self, X: Any, y: Any = None) -> "QuadratureSampler":
-        X = validate_data(self, X, **ACCEPTED)
+        X = validate_data(self, _unmasked(X), **ACCEPTED)
         share = total = check_count(self.n_components, "n_components")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
         groups = [np.arange(X.shape[1])[None]]
@@ -73,10 +78,15 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         if X.shape[0] > num_rows:
             X = X[rng.choice(X.shape[0], num_rows, replace=False)]
         rows = _dense(X).astype(np.float64, copy=False)
-        self.rules_ = [
-            fit_rule(scale * rows[:, columns], share, rule=self.rule, seed=rng)
-            for scale, columns in zip(self._scales, groups, strict=True)
-        ]
+        self.rules_, self._fades = [], []
+        for scale, columns in zip(self._scales, groups, strict=True):
+            stack = scale * rows[:, columns]
+            if self.rule == "auto":
+                rule, fade = fit_safely(stack, share, rng)
+            else:
+                rule, fade = fit_rule(stack, share, rule=self.rule, seed=rng), None
+            self.rules_.append(rule)
+            self._fades.append(fade)
         self._groups = None if self.subsets is None else groups
         self._n_features_out = total
         return self
@@ -91,7 +101,7 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 
     def transform(self, X: Any) -> Array:
         check_is_fitted(self)
-        X = validate_data(self, X, reset=False, **ACCEPTED)
+        X = validate_data(self, _unmasked(X), reset=False, **ACCEPTED)
         Z = np.empty((X.shape[0], self._n_features_out), X.dtype)
         # Blocks that stay in the cache, yet amortise reading the nodes.
         blocks = list(gen_batches(len(Z), max(256, 2**16 // Z.shape[1])))
@@ -114,13 +124,19 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
             block = X[rows] @ nodes
             block -= phases[: len(block)]
             np.multiply(np.cos(block, out=block), amplitudes[: len(block)], out=Z[rows])
+            if self._fades and (fade := self._fades[0]):
+                fade.apply(self._scales[0] * _dense(X[rows]), Z[rows])
 
     def _fill_subsets(self, tables: list[Array], Z: Array) -> None:
-        start = 0
-        for table, rule, scale in zip(tables, self.rules_, self._scales, strict=True):
-            shape = (*table.shape[:-1], rule.num_features)
-            stop = start + int(np.prod(shape[1:]))
-            rule.features(table, scale, out=Z[:, start:stop].reshape(shape))
+        start, fades = 0, self._fades or [None] * len(tables)
+        for table, rule, scale, fade in zip(tables, self.rules_, self._scales, fades, strict=True):
+            width = max(rule.num_features, fade.random.num_features if fade else 0)
+            stop = start + table.shape[1] * width
+            block = Z[:, start:stop].reshape(*table.shape[:-1], width)
+            rule.features(table, scale, out=block[..., : rule.num_features])
+            if fade:
+                block[..., rule.num_features :] = 0
+                fade.apply(scale * table, block)
             start = stop
         Z[:, start:] = 0
 
@@ -134,6 +150,11 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
 def _by_width(subsets: Subsets) -> list[Array]:
     widths = sorted({len(subset) for subset in subsets})
     return [np.array([subset for subset in subsets if len(subset) == width]) for width in widths]
+
+
+def _unmasked(X: Any) -> Any:
+    """scikit-learn would read the values behind a mask."""
+    return as_floats(X) if np.ma.is_masked(X) else X
 
 
 def _dense(X: Any) -> Array:

@@ -36,6 +36,38 @@ def test_every_rule_approximates_the_rbf_kernel_on_new_rows(rule):
     assert rms(Z, rbf_kernel(X[200:, :2], gamma=0.7)) < tolerance.get(rule, 0.05)
 
 
+@pytest.mark.parametrize(
+    ("seen", "gamma", "subsets"),
+    [
+        (X[:1, :2], 5.0, None),
+        (X[:3, :2], 0.5, None),
+        (X[:, :2], 0.7, None),
+        (X[:, :2] * [0, 3], 0.5, None),
+        (X[:10], 0.5, [[0, 1], [2, 3]]),
+    ],
+    ids=["one row", "three rows", "a small box", "a constant column", "subsets"],
+)
+def test_beyond_the_rows_seen_auto_is_about_as_good_as_random_features(seen, gamma, subsets):
+    parts = subsets or [[0, 1]]
+    sampler = QuadratureSampler(gamma, 200 * len(parts), random_state=0, subsets=subsets).fit(seen)
+    rows = np.random.default_rng(1).normal(size=(300, seen.shape[1]))
+    for fresh in (rows, 3 * rows, 20 * rows, rows + 4):
+        K = sum(rbf_kernel(fresh[:, part], gamma=gamma) for part in parts)
+        peer = RBFSampler(gamma=gamma, n_components=200, random_state=np.random.RandomState(0))
+        random = np.hstack([peer.fit_transform(fresh[:, part]) for part in parts])
+        Z = sampler.transform(fresh)
+        assert rms(Z, K) < 1.6 * rms(random, K)
+        assert np.abs(Z @ Z.T - K).max() < 0.6 * len(parts)
+        np.testing.assert_allclose(
+            sampler.transform(sparse.csr_array(fresh[:9])), Z[:9], atol=1e-12
+        )
+
+
+def test_masked_values_are_not_read():
+    with pytest.raises(ValueError, match="NaN"):
+        QuadratureSampler(n_components=8).fit(X).transform(np.ma.masked_less(X, 0.1))
+
+
 def test_it_replaces_rbf_sampler_in_a_pipeline():
     points, labels = make_moons(600, noise=0.15, random_state=0)
     settings = RBFSampler(gamma=2.0, n_components=40, random_state=0).get_params()

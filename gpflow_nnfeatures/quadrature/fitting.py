@@ -15,7 +15,7 @@ from .gauss_hermite import (
     sparse_size,
     subsampled_grid,
 )
-from .reweighting import reweighted_grid
+from .reweighting import MAX_REWEIGHTED_NODES, reweighted_grid
 from .rule import Rule, RuleUnavailable, check_size
 from .sampling import equispaced_grid, random_nodes
 from .spectra import GAUSSIAN, Spectrum
@@ -150,7 +150,7 @@ def _candidates(
     if kind in ("dense", "sparse", "subsampled") and spectrum != GAUSSIAN:
         raise RuleUnavailable(
             f'The "{kind}" rule is for the squared exponential alone. '
-            'Use "equispaced", "reweighted" or "auto".'
+            'Use "auto", which picks among those that can serve.'
         )
     if num_nodes == 0:
         yield dense_grid(dim, 1)
@@ -188,7 +188,8 @@ def _require(needed: int, num_features: int, kind: str, dim: int) -> None:
         size = f"{needed:,}" if needed < 10**18 else f"2^{dim}"
         raise RuleUnavailable(
             f'The smallest "{kind}" grid in {dim} columns has {size} features, and {num_features} '
-            'were asked for. "reweighted", "sobol" and "auto" come in any size.'
+            'were asked for. "sobol" and "auto" come in any size, and "reweighted" in up to '
+            f"{2 * MAX_REWEIGHTED_NODES:,}."
         )
 
 

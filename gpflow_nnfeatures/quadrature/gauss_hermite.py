@@ -20,7 +20,7 @@ from .rule import MAX_NODES, Rule, RuleUnavailable, check_size
 # The number of nodes at each level of a sparse grid is 1 + step · level.
 GROWTH_STEPS = {"linear": 1, "odd": 2}
 MAX_LEVEL = 100
-ANY_SIZE = "reweighted_grid, subsampled_grid and random_nodes come in any size."
+ANY_SIZE = "subsampled_grid and random_nodes come in any size, and reweighted_grid in small ones."
 
 
 @cache
@@ -47,8 +47,12 @@ def dense_grid(dim: int, size: int | Sequence[int]) -> Rule:
     sizes = [check_count(s, "size") for s in (size if np.iterable(size) else [size] * dim)]
     if len(sizes) != dim:
         raise ValueError(f"size has {len(sizes)} entries for {dim} columns.")
-    level = 2 if sparse_size(dim, 2) * dim < MAX_NODES else 1
-    remedy = f"sparse_grid({dim}, level={level}) has {sparse_size(dim, level):,}; {ANY_SIZE}"
+    remedy = ANY_SIZE
+    for level in (1, 2):
+        if sparse_size(dim, level) * dim < MAX_NODES:
+            remedy = (
+                f"sparse_grid({dim}, level={level}) has {sparse_size(dim, level):,}; {ANY_SIZE}"
+            )
     check_size(math.prod(sizes), dim, "This dense grid", remedy)
     return Rule(*_product(sizes), "dense", 2 * min(sizes) - 2)
 

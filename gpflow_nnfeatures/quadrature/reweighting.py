@@ -44,7 +44,10 @@ def reweighted_grid(
     else:
         nodes = as_matrix(pool.merged().nodes, "pool", columns=dim)
         if len(nodes) > MAX_POOL:
-            raise RuleUnavailable(f"The pool has {len(nodes):,} nodes. Subsample it to {MAX_POOL}.")
+            raise RuleUnavailable(
+                f"The pool has {len(nodes):,} nodes, and the limit is {MAX_POOL:,}. Pass a smaller "
+                "one, or leave `pool` out."
+            )
 
     errors = np.cos(differences @ nodes.T)
     errors -= spectrum.kernel(np.linalg.norm(differences, axis=1))[:, None]

@@ -5,7 +5,7 @@ from math import log10
 
 import numpy as np
 
-from ..inputs import Array, row_keys
+from ..inputs import Array, as_floats, row_keys
 from .spectra import GAUSSIAN, Spectrum
 
 MAX_NODES = 1_000_000
@@ -53,6 +53,7 @@ class Rule:
 
     def kernel(self, differences: Array) -> Array:
         """The approximate kernel at x − y, [N, D] to [N]. Weights keep their signs."""
+        differences = as_floats(differences, "differences")
         blocks = np.array_split(differences, 1 + len(differences) * len(self.nodes) // 2**21)
         return np.concatenate([np.cos(block @ self.nodes.T) @ self.weights for block in blocks])
 
@@ -73,7 +74,7 @@ class Rule:
     def features(self, X: Array, scale: float = 1.0, out: Array | None = None) -> Array:
         """The features of scale·X: [..., D] to [..., num_features], written to `out` if given."""
         if out is None:
-            X = np.asarray(X, float)
+            X = as_floats(X)
             out = np.empty((*X.shape[:-1], self.num_features))
         nodes = (scale * self.nodes.T).astype(out.dtype)
         angles = (X.reshape(-1, X.shape[-1]) @ nodes).reshape(*X.shape[:-1], len(self.nodes))
