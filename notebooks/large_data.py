@@ -2,7 +2,7 @@
 # # A million rows in one pass
 #
 # With fixed quadrature nodes, Gaussian regression needs only a few sums over the rows.
-# `fit_streaming` takes those sums once, learns the hyperparameters from them, and returns a stock
+# `fit_streaming` takes those sums once, learns the hyperparameters from them, and returns an
 # SVGP. Here it models a year of readings from sensors scattered over a region.
 
 # %%

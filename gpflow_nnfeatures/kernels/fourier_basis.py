@@ -4,7 +4,7 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
-from ..inputs import Array
+from ..inputs import Array, Names
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +26,8 @@ class FourierBasis:
     upper: Array
     margins: Array
     """[T, D]: how far outside the box a term has faded out. Zero in columns it does not see."""
+    names: Names = None
+    """Of the columns, if they came in a table. Bases that differ only in these are equal."""
 
     @classmethod
     def from_terms(
@@ -43,7 +45,9 @@ class FourierBasis:
         return cls(stacked[order], terms[order], volumes[order], lower, upper, margins)
 
     def arrays(self) -> dict[str, Array]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {
+            field.name: getattr(self, field.name) for field in fields(self) if field.name != "names"
+        }
 
     def subset(self, is_kept: Array) -> "FourierBasis":
         """The nodes of a mask [F]. Their features keep their order."""

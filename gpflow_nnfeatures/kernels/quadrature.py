@@ -21,7 +21,7 @@ import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel, White
 
-from ..inputs import Array, Seed, as_matrix, check_count, subsample
+from ..inputs import Array, Names, Seed, as_matrix, check_count, column_names, subsample
 from ..quadrature import Rule, Spectrum, fit_rule, pair_differences
 from .anova import Index, SparseANOVA
 from .base import fixed, outer, require_float64
@@ -40,12 +40,14 @@ class BudgetWarning(UserWarning):
 class QuadratureKernel(FiniteRankKernel):
     """Make one with `from_data`. The trainable hyperparameters are those of `.kernel`, a copy."""
 
+    _names: Names = None  # For pickles that have none.
+
     def __init__(self, kernel: Kernel, basis: FourierBasis, name: str | None = None) -> None:
         super().__init__(len(basis.lower), name=name)
         self.kernel = gpflow.utilities.deepcopy(kernel)
         measure = SpectralMeasure(self.kernel, len(basis.lower))
         check_terms(measure, basis)
-        self._num_origins = basis.num_origins
+        self._num_origins, self._names = basis.num_origins, basis.names
         squares, dims = basis.density_arguments(measure.alpha > 0)
         self.nodes, self.terms = fixed(basis.nodes), fixed(basis.terms)
         self.log_volumes, self.margins = fixed(basis.log_volumes), fixed(basis.margins)
@@ -65,7 +67,7 @@ class QuadratureKernel(FiniteRankKernel):
         :param rule: a name from `quadrature.RULES`, or "auto" for the most accurate on X.
         """
         require_float64()
-        X, rng = as_matrix(X), np.random.default_rng(seed)
+        names, X, rng = column_names(X), as_matrix(X), np.random.default_rng(seed)
         measure = SpectralMeasure(kernel, X.shape[1])
         values, widths = measure.values().numpy(), measure.sees.sum(1)
         spare = check_budget(num_features, len(widths)) - 3 * len(widths)
@@ -94,7 +96,7 @@ class QuadratureKernel(FiniteRankKernel):
         basis = FourierBasis.from_terms(
             [r.nodes for r in ordered], [np.log(r.weights) for r in ordered], lower, upper, margins
         )
-        result = cls(kernel, basis)
+        result = cls(kernel, replace(basis, names=names))
         # Volumes are weights over densities, so that training starts from exactly the rule.
         result.log_volumes.assign(basis.log_volumes - result._log_densities())
         result.rules = [r.name for r in ordered]
@@ -102,9 +104,10 @@ class QuadratureKernel(FiniteRankKernel):
 
     @property
     def basis(self) -> FourierBasis:
-        arrays = (self.log_volumes, self.lower, self.upper, self.margins)
-        terms = self.terms.numpy().astype(int)
-        return FourierBasis(self.nodes.numpy(), terms, *(array.numpy() for array in arrays))
+        nodes, terms = self.nodes.numpy(), self.terms.numpy().astype(int)
+        arrays = (A.numpy() for A in (self.log_volumes, self.lower, self.upper, self.margins))
+        names = None if self._names is None else tuple(self._names)
+        return replace(FourierBasis(nodes, terms, *arrays), names=names)
 
     @property
     def rank(self) -> int:

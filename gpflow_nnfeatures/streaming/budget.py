@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..inputs import Array, row_keys
+from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
 from ..kernels.quadrature import BudgetWarning
+from .copies import hashes
 from .evidence import Fit, posterior
 from .products import weighted_sum
 from .statistics import Statistics
@@ -36,13 +37,19 @@ class Walk(NamedTuple):
 
 def walks_through(survey: Survey, sees: Array) -> list[Walk]:
     """One along each column that a term sees, and one through each term of several columns."""
-    distinct = np.sort(np.unique(row_keys(np.hstack([survey.X, survey.Y])), return_index=True)[1])
+    distinct = np.sort(np.unique(hashes(survey.X, survey.Y), return_index=True)[1])
     X, terms = survey.X[distinct], sees & (survey.extent > 0)
-    orders = [([int(j)], np.argsort(X[:, j], kind="stable")) for j in np.flatnonzero(terms.any(0))]
+    orders = [([int(j)], _stable_order(X[:, j])) for j in np.flatnonzero(terms.any(0))]
     for term in terms[terms.sum(1) > 1]:
         tree = KDTree(X[:, term] / survey.extent[term], leafsize=2)
         orders.append((np.flatnonzero(term).tolist(), tree.indices))
     return [Walk(columns, distinct[order]) for columns, order in orders]
+
+
+def _stable_order(values: Array) -> Array:
+    """By way of ranks, which NumPy sorts several times faster than it does floats with ties."""
+    ranks = np.unique(values, return_inverse=True)[1]
+    return np.argsort(ranks.astype(np.min_scalar_type(len(values))), kind="stable")
 
 
 def missed_detail(
@@ -94,8 +101,9 @@ def check_weakest_features(statistics: Statistics, fit: Fit) -> None:
 
 def _warn(basis: FourierBasis, finding: str, stacklevel: int) -> None:
     warnings.warn(
-        f"{len(basis.feature_nodes):,} features are too few for these data: {finding}. Raise "
-        "num_features, use a SparseANOVA of fewer columns, or drop outlying rows.",
+        f"{len(basis.feature_nodes):,} features are too few for these data: {finding}. Pass "
+        "over the rows again with a higher num_features, with a SparseANOVA of fewer columns, or "
+        "without those that lie far out.",
         BudgetWarning,
         stacklevel=stacklevel,
     )

@@ -132,9 +132,18 @@ class Evidence:
             np.add.at(sums, index, np.log(np.stack(np.broadcast_arrays(*columns), -1)))
             np.add.at(counts, index, 1)
 
-        spread = float(np.mean(self.statistics.squares)) / self.statistics.count or 1.0
-        propose(np.array(0), spread / 4, 1e-10 * spread, 10 * spread)
-        propose(measure.variance, spread / len(measure.variance), 1e-10 * spread, 1e4 * spread)
+        count, spread = self.statistics.count, float(np.mean(self.statistics.squares))
+        spread, variances = spread / count, np.exp(given[measure.variance])
+        # Unless both x and y vary, the evidence would drive the variances to zero, and the model
+        # would be sure of rows unlike any it has seen. One row gives only a size, and no noise.
+        if spread and bandwidths.any():
+            propose(measure.variance, spread / len(variances), 1e-10 * spread, 1e4 * spread)
+        else:
+            size = np.mean(self.statistics.mean**2) if count == 1 else 0
+            spread = spread or max(variances.sum(), size)
+            propose(measure.variance, *[variances * spread / variances.sum()] * 3)
+        noises = (1 / 4, 1e-10, 10) if count > 1 else (1 / 4,) * 3
+        propose(np.array(0), *spread * np.array(noises))
         propose(measure.alpha[measure.alpha > 0], 2.0, 0.1, 1e3)
         # Start short, where every node has weight: from a long start, fine detail looks like noise.
         resolved = bandwidths > 0

@@ -1,4 +1,4 @@
-"""From rows to statistics, and from statistics to a stock SVGP."""
+"""From rows to statistics, and from statistics to an SVGP."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,11 +11,13 @@ from gpflow.kernels import Kernel
 from scipy import linalg
 
 from ..inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
-from ..inputs import Array, Seed, as_matrix, check_count
+from ..inputs import Array, Names, Seed, as_matrix, check_count
 from ..kernels.base import require_float64
 from ..kernels.quadrature import QuadratureKernel, check_budget, check_terms
+from ..models import FittedSVGP, Reader
 from .budget import check_weakest_features
-from .chunks import reduce_chunks
+from .chunks import Columns, reduce_chunks
+from .copies import sample_size
 from .evidence import Evidence
 from .nodes import choose_nodes
 from .prior import Prior
@@ -35,11 +37,13 @@ def fit_streaming(
     bounds: Any = None,
     seed: Seed = 0,
     progress: bool = True,
-) -> gpflow.models.SVGP:
+) -> FittedSVGP:
     """Gaussian regression on any number of rows, in the data's own units.
 
     The model's kernel is a QuadratureKernel whose hyperparameters, with the noise, maximise the
     exact evidence, and its q(u) is the exact posterior. Each output column is fitted on its own.
+    A row that is given several times counts once, unless the table is so discrete that chance
+    explains it.
 
     :param data: as for `collect_statistics`, which also has the other arguments, or its result.
     :param kernel: gives the form of the prior and is not changed. Trainable hyperparameters start
@@ -53,6 +57,7 @@ def fit_streaming(
         prior = Prior.of(kernel, len(data.basis.lower))
         check_terms(prior.measure, data.basis)
 
+    data = data.without_copies()
     kernels, noises, q_mu, q_sqrt = [], [], [], []
     for output in range(len(data.mean)):
         statistics = data.output(output)
@@ -65,7 +70,8 @@ def fit_streaming(
         q_sqrt.append(_lower_factor(fit.posterior.inverse_factor))
 
     single = len(kernels) == 1
-    return gpflow.models.SVGP(
+    return FittedSVGP(
+        Reader(len(data.basis.lower), data.basis.names, data.target_names),
         kernels[0] if single else gpflow.kernels.SeparateIndependent(kernels),
         # The default bound of 1e-6 would be too high for targets in small units.
         gpflow.likelihoods.Gaussian(np.squeeze(noises), variance_lower_bound=0.0),
@@ -74,7 +80,7 @@ def fit_streaming(
         q_mu=np.hstack(q_mu),
         q_sqrt=np.stack(q_sqrt),
         num_latent_gps=len(kernels),
-        num_data=data.count,
+        num_data=round(data.count),
     )
 
 
@@ -90,8 +96,8 @@ def collect_statistics(
 ) -> Statistics:
     """Choose nodes in a cheap first pass over the data, and take the sums in a second.
 
-    :param data: a pair (X, Y) of arrays, DataFrames, memory maps or Dask arrays, or an object
-        that yields such pairs each time that it is iterated over.
+    :param data: a pair (X, Y) of arrays, DataFrames, memory maps or Dask collections, or an object
+        that yields such pairs each time that it is iterated over. Tables are read by column name.
     :param kernel: a stationary kernel, or a sum or SparseANOVA of them. White counts as noise.
     :param num_features: the most features to use. A pass takes N·M² operations.
     :param client: a `dask.distributed.Client`, whose workers then reduce the chunks.
@@ -115,7 +121,7 @@ def _collect(
     if isinstance(data, Iterator):
         raise ValueError(
             "data is an iterator, which can be read only once, and two passes are needed. "
-            "Pass a list of chunks, or an object whose __iter__ starts afresh."
+            "Pass an object whose __iter__ starts afresh, or a list with a copy of each chunk."
         )
     if check_count(num_features, "num_features") > MAX_FEATURES:
         raise ValueError(
@@ -123,12 +129,13 @@ def _collect(
             "the fit factorises a matrix of that size."
         )
     key = int(np.random.default_rng(seed).integers(2**63))
-    of_chunk = partial(Survey.of_chunk, max(8192, 8 * num_features), key)
-    survey = reduce_chunks(of_chunk, data, client, "Surveying", progress)
+    of_chunk = partial(Survey.of_chunk, sample_size(num_features), key)
+    survey = reduce_chunks(of_chunk, data, Columns(), client, "Surveying", progress)
     if survey is None:
         raise ValueError("data has no rows.")
     if bounds is not None:
-        box = np.vstack([survey.lower, survey.upper, _corners(bounds, len(survey.lower))])
+        corners = _corners(bounds, len(survey.lower), survey.columns.X)
+        box = np.vstack([survey.lower, survey.upper, corners])
         survey = replace(survey, lower=box.min(0), upper=box.max(0))
 
     prior = Prior.of(kernel, len(survey.lower))
@@ -137,10 +144,14 @@ def _collect(
             f"One kernel sees {width} columns, and a lattice serves at most {MAX_TERM_COLUMNS}. "
             "Use a SparseANOVA of a few columns at a time."
         )
-    basis = choose_nodes(survey, prior, check_budget(num_features, len(prior.measure.variance)))
-    statistics = reduce_chunks(
-        partial(Statistics.of_chunk, basis, None), data, client, "Summing", progress
-    )
+    if 3 * (num_terms := len(prior.measure.variance)) > MAX_FEATURES:
+        raise ValueError(
+            f"The kernel has {num_terms:,} terms, and {MAX_FEATURES:,} features serve at most "
+            f"{MAX_FEATURES // 3:,}. Use fewer subsets."
+        )
+    basis = choose_nodes(survey.without_copies(), prior, check_budget(num_features, num_terms))
+    reducer = partial(Statistics.of_chunk, basis, None)
+    statistics = reduce_chunks(reducer, data, survey.columns, client, "Summing", progress)
     if (count := statistics.count if statistics else 0) != survey.count:
         raise ValueError(
             f"data gave {survey.count:,} rows and then {count:,}. It must not be readable only "
@@ -149,11 +160,16 @@ def _collect(
     return statistics, prior
 
 
-def _corners(bounds: Any, num_columns: int) -> Array:
-    corners = as_matrix(bounds, "bounds")
-    if len(corners) != 2 or corners.shape[1] not in (1, num_columns):
+def _corners(bounds: Any, num_columns: int, names: Names) -> Array:
+    if isinstance(bounds, tuple | list):
+        # A Series, such as `X.min()`, is labelled by column.
+        rows = [end.to_frame().T if hasattr(end, "to_frame") else [end] for end in bounds]
+        corners = [row for table in rows for row in as_matrix(table, "bounds", names=names)]
+    else:
+        corners = list(as_matrix(bounds, "bounds", names=names))
+    if len(corners) != 2 or any(len(corner) not in (1, num_columns) for corner in corners):
         raise ValueError(f"bounds must be (lower, upper), each with 1 or {num_columns} numbers.")
-    return np.broadcast_to(corners, (2, num_columns))
+    return np.array([np.broadcast_to(corner, num_columns) for corner in corners])
 
 
 def _lower_factor(inverse_factor: Array) -> Array:

@@ -38,9 +38,11 @@ class Trial(NamedTuple):
 
 def choose_nodes(survey: Survey, prior: Prior, num_features: int) -> FourierBasis:
     # The outputs share the nodes, so each must count alike, whatever its units.
-    spreads = survey.Y.var(0)
+    Y = survey.Y - survey.Y[0]  # Or rounding would give a constant column a spread.
+    spreads = Y.var(0)
     spread = spreads.mean() or 1.0
-    survey = replace(survey, Y=survey.Y * np.sqrt(spread / np.where(spreads > 0, spreads, spread)))
+    Y *= np.sqrt(spread / np.where(spreads > 0, spreads, spread))
+    survey = replace(survey, X=np.asfortranarray(survey.X), Y=Y)
     measure, num_terms = prior.measure, len(prior.measure.variance)
     term, column = np.nonzero(measure.sees & (survey.extent > 0))
     lengthscales, log_extents = measure.lengthscales[term, column], np.log(survey.extent[column])
@@ -52,7 +54,7 @@ def choose_nodes(survey: Survey, prior: Prior, num_features: int) -> FourierBasi
 
     def attempt(plan: Plan, budget: int = num_features, start: Array | None = None) -> Trial:
         basis = nodes_of(plan, budget)
-        statistics = Statistics.from_basis((survey.X, survey.Y), basis, progress=False)
+        statistics = Statistics.of_rows(basis, survey.X, survey.Y)
         evidence = Evidence(statistics, prior._replace(given=plan.theta))
         return Trial(plan, statistics, evidence.maximise(0.3, start))
 

@@ -51,7 +51,8 @@ def _check_learnable(parameter: Any) -> None:
                 "fit_streaming maximises the evidence and would ignore a hyperparameter's prior. "
                 "Set its `prior` to None. A transform can keep it within bounds."
             )
-        if not (parameter.trainable and parameter.transform.forward_min_event_ndims):
+        transform: Any = parameter.transform
+        if not (parameter.trainable and transform.forward_min_event_ndims):
             return
     elif not getattr(parameter, "trainable", getattr(parameter, "trainable_variables", ())):
         return
@@ -70,7 +71,7 @@ def _widen(measure: SpectralMeasure, parameter: gpflow.Parameter, index: Array) 
     width = measure.sees[terms].sum(1).max()
     if width > 1 and all(np.array_equal(measure.sees[t], measure.sees[terms]) for _, t in users):
         rows = (len(terms),) if isinstance(part, SparseANOVA) and not part.shared else ()
-        values = np.broadcast_to(np.reshape(parameter, (*rows, -1)), (*rows, width))
+        values = np.broadcast_to(parameter.numpy().reshape(*rows, -1), (*rows, width))
         wide = parameter_like(parameter, values)
         for part, _ in users:
             (part.kernel if isinstance(part, SparseANOVA) else part).lengthscales = wide

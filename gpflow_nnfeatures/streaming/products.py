@@ -22,7 +22,7 @@ def sums_of_products(basis: FourierBasis, X: Array, Y: Array) -> Array:
         total[rows[:, None], columns], total[columns[:, None], rows] = block, block.T
 
     for features, values, codes in tables:
-        sums = np.array([np.bincount(codes, extra) for extra in extras])
+        sums = np.array([np.bincount(codes, extra) for extra in (None, *extras[1:])])
         fill(last, features, sums @ values)
         fill(features, features, values.T @ (sums[0, :, None] * values))
     for narrow, wide in combinations(tables, 2):

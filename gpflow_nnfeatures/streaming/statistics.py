@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array
+from ..inputs import Array, Names
 from ..kernels.fourier_basis import FourierBasis
 from . import storage
-from .chunks import Chunk, reduce_chunks
+from .chunks import Chunk, Columns, reduce_chunks
+from .copies import Tally, sample_size
 from .products import sums_of_products
 
 
@@ -23,8 +24,8 @@ class Statistics:
     """
 
     basis: FourierBasis
-    count: int
-    """N."""
+    count: float
+    """N. It is a whole number, unless rows have weights."""
     gram: Array
     """ΦᵀΦ."""
     feature_sums: Array
@@ -35,13 +36,24 @@ class Statistics:
     """Φᵀ(Y − mean)."""
     squares: Array
     """Σ(y − mean)², as [P]."""
+    target_names: Names = None
+    """Of Y's columns, if they came in a table. Those of X are `basis.names`."""
+    tally: Tally | None = None
+    """Some of the rows themselves, by which a fit tells how many of all are copies."""
 
     @classmethod
     def from_basis(
         cls, data: Any, basis: FourierBasis, client: Any = None, *, progress: bool = True
     ) -> "Statistics":
-        """One pass over `data`, with the `.basis` of other statistics or of a QuadratureKernel."""
-        total = reduce_chunks(partial(cls.of_chunk, basis, None), data, client, "Summing", progress)
+        """The statistics of `data` alone, in one pass.
+
+        :param data: as for `collect_statistics`, or an iterator of chunks.
+        :param basis: the `.basis` of other statistics or of a QuadratureKernel.
+        :param client: a `dask.distributed.Client`, whose workers then reduce the chunks.
+        :param progress: show a bar once the pass has taken two seconds.
+        """
+        reducer, columns = partial(cls.of_chunk, basis, None), Columns(basis.names)
+        total = reduce_chunks(reducer, data, columns, client, "Summing", progress)
         if total is None:
             raise ValueError("data has no rows.")
         return total
@@ -49,25 +61,34 @@ class Statistics:
     @classmethod
     def of_chunk(cls, basis: FourierBasis, num_outputs: int | None, chunk: Chunk) -> "Statistics":
         X, Y = chunk.clean(len(basis.lower), num_outputs)
-        outside = ((basis.lower > X) | (basis.upper < X)) & basis.margins.any(0)
+        outside = ((basis.lower > X.min(0)) | (basis.upper < X.max(0))) & basis.margins.any(0)
         if outside.any():
-            row, column = np.argwhere(outside)[0]
+            row, column = np.argwhere(((basis.lower > X) | (basis.upper < X)) & outside)[0]
             raise ValueError(
                 f"X of chunk {chunk.number} has {X[row, column]:g} at row {row}, column {column}, "
                 f"outside the range of the nodes, {basis.lower[column]:g} to "
                 f"{basis.upper[column]:g}. Drop such rows, or collect the statistics afresh with "
                 "`bounds` that cover all rows to come."
             )
+        sums = cls.of_rows(replace(basis, names=chunk.columns.X), X, Y)
+        tally = Tally.of(X, Y, sample_size(len(sums.gram)))
+        return replace(sums, target_names=chunk.columns.Y, tally=tally)
+
+    @classmethod
+    def of_rows(cls, basis: FourierBasis, X: Array, Y: Array, weight: float = 1) -> "Statistics":
         # Taken about a row, so that a constant y has no spread at all, even from rounding.
         mean = Y[0] + (Y - Y[0]).mean(0)
         sums, size = sums_of_products(basis, X, Y - mean), len(basis.feature_nodes)
+        sums *= weight
         gram, ones, projections = np.split(sums[:size], [size, size + 1], 1)
-        return cls(basis, len(X), gram, ones[:, 0], mean, projections, np.diag(sums)[size + 1 :])
+        squares = np.diag(sums)[size + 1 :]
+        return cls(basis, weight * len(X), gram, ones[:, 0], mean, projections, squares)
 
     def update(self, data: Any, client: Any = None, *, progress: bool = True) -> "Statistics":
-        """New statistics that include the rows of `data` too."""
+        """New statistics that include the rows of `data` too. The arguments are `from_basis`'s."""
         reducer = partial(self.of_chunk, self.basis, len(self.mean))
-        added = reduce_chunks(reducer, data, client, "Summing", progress)
+        columns = Columns(self.basis.names, self.target_names)
+        added = reduce_chunks(reducer, data, columns, client, "Summing", progress)
         return self if added is None else self + added
 
     def __add__(self, other: "Statistics") -> "Statistics":
@@ -82,32 +103,52 @@ class Statistics:
             raise ValueError(
                 f"Y has {len(self.mean)} columns in some rows and {len(other.mean)} in others."
             )
+        names = _common_names("X", self.basis.names, other.basis.names)
         count, step = self.count + other.count, other.mean - self.mean
         share = other.count / count
         shift = np.outer((1 - share) * other.feature_sums - share * self.feature_sums, step)
         return Statistics(
-            self.basis,
+            replace(self.basis, names=names),
             count,
             self.gram + other.gram,
             self.feature_sums + other.feature_sums,
             self.mean + share * step,
             self.projections + other.projections + shift,
             self.squares + other.squares + self.count * share * step**2,
+            _common_names("Y", self.target_names, other.target_names),
+            self.tally + other.tally if self.tally and other.tally else self.tally or other.tally,
         )
+
+    def without_copies(self) -> "Statistics":
+        """The sums with each row counted once, however often it was given."""
+        if (tally := self.tally) is None:
+            return self
+        common, extra = tally.weights()
+        if not common and tally.total < self.count:  # Sums from an old file have no tally.
+            common, extra = 1, extra - tally.counts
+        sums = ("count", "gram", "feature_sums", "projections", "squares")
+        scaled = {} if common == 1 else {name: common * getattr(self, name) for name in sums}
+        total = replace(self, tally=None, **scaled) if common else None
+        for weight in np.unique(extra[np.abs(extra) > 1e-12])[::-1]:
+            rows = extra == weight
+            part = self.of_rows(self.basis, tally.X[rows], tally.Y[rows], weight)
+            total = part if total is None else total + part
+        assert total is not None
+        return replace(total, target_names=self.target_names)
 
     def output(self, column: int) -> "Statistics":
         """The statistics of one column of Y."""
         sums = {
             name: getattr(self, name)[..., [column]] for name in ("mean", "projections", "squares")
         }
-        return replace(self, **sums)
+        return replace(self, target_names=None, tally=None, **sums)
 
     def __repr__(self) -> str:
-        return f"<Statistics of {self.count:,} rows and {len(self.gram):,} features>"
+        return f"<Statistics of {self.count:,.0f} rows and {len(self.gram):,} features>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.npz` archive to exactly `path`. A failure leaves an earlier file as it was."""
-        sums = {name: value for name, value in vars(self).items() if name != "basis"}
+        sums = {name: value for name, value in vars(self).items() if name in storage.SHAPES}
         storage.write(path, self.basis.arrays() | sums)
 
     @classmethod
@@ -115,3 +156,12 @@ class Statistics:
         arrays = storage.read(path)
         basis = FourierBasis(**{name: arrays.pop(name) for name in storage.BASIS_SHAPES})
         return cls(basis, int(arrays.pop("count")), **arrays)
+
+
+def _common_names(side: str, first: Names, second: Names) -> Names:
+    if first and second and first != second:
+        raise ValueError(
+            f"{side} has the columns {list(first)} in one of these statistics and {list(second)} "
+            "in the other, so they cannot be added. first.update(data) reads columns by name."
+        )
+    return first or second

@@ -75,7 +75,8 @@ def _column_coding(X: Array, column: int) -> Coding | None:
     """Equal cells find the distinct values ten times faster than a sort would."""
     x = X[:, column]
     offsets = x - x.min()
-    coding = _renumbered((offsets / (offsets.max() or 1) * CELLS).astype(np.intp))
+    offsets *= CELLS / max(offsets.max(), 1e-300)
+    coding = _renumbered(offsets.astype(np.intp))
     return coding if coding and np.array_equal(x[coding.examples].take(coding.codes), x) else None
 
 

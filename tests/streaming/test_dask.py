@@ -1,8 +1,12 @@
+import itertools
 import os
 import signal
 
+import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
+import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
 
@@ -38,6 +42,63 @@ def test_dask_arrays_give_the_same_nodes_and_sums(kernel, client, assert_same):
 def test_local_data_go_to_the_workers(data, statistics, client, assert_same):
     pieces = list(zip(*(np.split(part, 12) for part in data), strict=True))
     assert_same(Statistics.from_basis(pieces, statistics.basis, client), statistics)
+
+
+def test_arrays_may_be_held_by_the_workers(data, statistics, client, assert_same):
+    held = client.persist([da.from_array(part, (250, -1)) for part in data])
+    assert_same(Statistics.from_basis(held, statistics.basis, client), statistics)
+
+
+def test_a_reader_may_refill_one_buffer(data, statistics, client, assert_same):
+    def refilled():
+        X, Y = np.empty((20, 3)), np.empty((20, 1))
+        for X[:], Y[:] in zip(*(np.split(part, 30) for part in data), strict=True):
+            yield X, Y
+
+    assert_same(Statistics.from_basis(refilled(), statistics.basis, client), statistics)
+
+
+@pytest.fixture
+def shuffled(data):
+    """A loader of half the rows, which gives them in a new order each time."""
+    table, seeds = pd.DataFrame(np.hstack(data), columns=list("abcy")), itertools.count()
+
+    def load(half, columns=None):
+        rows = table[half::2].sample(frac=1, random_state=next(seeds))
+        return rows if columns is None else rows[columns]
+
+    return load
+
+
+def test_x_and_y_of_one_array_come_from_one_run_of_its_loader(shuffled, statistics, assert_same):
+    load = dask.delayed(lambda half: shuffled(half).to_numpy())
+    whole = da.concatenate([da.from_delayed(load(half), (300, 4), float) for half in (0, 1)])
+    for table in (whole, whole.rechunk((15, 2)), whole[whole[:, 0] < 9]):
+        for source in [(table[:, :3], table[:, 3]), [(table[:, :3], table[:, 3])]]:
+            assert_same(Statistics.from_basis(source, statistics.basis), statistics)
+
+
+def test_so_do_those_of_one_table_unless_they_were_parted(shuffled, statistics, assert_same):
+    table = dd.from_map(shuffled, [0, 1], meta=shuffled(0)[:0])
+    X, y = table[["a", "b", "c"]], table["y"]
+    assert_same(Statistics.from_basis((X, y), statistics.basis), statistics)
+    with pytest.raises(ValueError, match="do not pair up"):
+        Statistics.from_basis((X.values, y.values), statistics.basis)
+    table = table.persist()
+    source = table[["a", "b", "c"]].values, table["y"].values
+    assert_same(Statistics.from_basis(source, statistics.basis), statistics)
+
+
+def test_dask_tables_are_read_by_name(data, kernel, statistics, client, assert_same):
+    table = pd.DataFrame(np.hstack(data), columns=list("abcy"))
+    X, y = dd.from_pandas(table[["a", "b", "c"]], 3), dd.from_pandas(table["y"], 7)
+    found = collect_statistics((X, y), kernel, 80, client)
+    assert found.basis.names == ("a", "b", "c")
+    assert_same(found, statistics)
+    assert_same(found.update((X[["c", "a", "b"]], table["y"])), statistics + statistics)
+    for reordered in (table["y"][::-1], dd.from_pandas(table["y"][::-1], 3, sort=False)):
+        with pytest.raises(ValueError, match="another order"):
+            found.update((X, reordered))
 
 
 def test_filtered_dask_arrays_work_without_a_client(data, statistics, assert_same):

@@ -4,6 +4,7 @@ import warnings
 import gpflow
 import numpy as np
 import pytest
+import tensorflow as tf
 import tensorflow_probability as tfp
 from gpflow.kernels import (
     Matern12,
@@ -17,6 +18,7 @@ from scipy.optimize import approx_fprime
 
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
 from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
+from gpflow_nnfeatures.models import FittedSVGP
 from gpflow_nnfeatures.streaming import BudgetWarning, collect_statistics, fit_streaming
 from gpflow_nnfeatures.streaming.evidence import Evidence
 from gpflow_nnfeatures.streaming.prior import Prior
@@ -47,7 +49,7 @@ def composite():
 @pytest.mark.parametrize("make", [composite, lambda: SparseANOVA([[0], [2, 1]], Matern12(), True)])
 def test_evidence_and_predictions_equal_gprs_at_its_maximum(data, make):
     model = fit_streaming(data, make(), 120)
-    assert type(model) is gpflow.models.SVGP
+    assert type(model) is FittedSVGP
     exact = as_gpr(model, data, model.kernel)
     evidence = float(exact.log_marginal_likelihood())
     assert float(model.elbo(data)) == pytest.approx(evidence, abs=1e-8)
@@ -295,14 +297,52 @@ def test_a_hyperparameter_that_is_computed_from_another_is_refused(data):
         fit_streaming(data, first + second, 60)
 
 
-def test_constant_columns_and_duplicate_rows_are_harmless():
+def test_constant_columns_are_harmless():
     x, y = wave(2, 300)
     clean = fit_streaming((x, y), Matern52(), 50).predict_y(x)
     padded = np.hstack([np.full_like(x, 3), x])
     found = fit_streaming((padded, y), Matern52(), 50).predict_y(padded)
     np.testing.assert_allclose(found, clean, atol=1e-6)
-    repeated = fit_streaming((np.tile(x, (3, 1)), np.tile(y, (3, 1))), Matern52(), 50)
-    np.testing.assert_allclose(repeated.predict_f(x)[0], np.sin(2 * x), atol=0.15)
+
+
+@pytest.mark.parametrize("value", [0.1, 1e9 / 3])
+def test_a_constant_target_is_fitted_without_a_warning_and_trusted_only_near_the_rows(value):
+    x, y = wave(2, 300)
+    model = fit_streaming((x, np.full(300, value)), Matern32(4.0), 60)
+    mean, variance = model.predict_y([[5.0], [1e4]])
+    np.testing.assert_array_equal(mean, value)
+    np.testing.assert_allclose(variance[:, 0], [0, 4], atol=1e-4)
+    both = fit_streaming((x, np.c_[y, np.full(300, value)]), Matern32(), 60)
+    assert both.likelihood.variance[0].numpy() == pytest.approx(0.01, rel=0.2)
+
+
+@pytest.mark.parametrize(("y", "prior"), [([0.5], 2.0), ([3e4] * 2, 9e8), ([1.0, 7.0], 9.0)])
+def test_one_value_of_x_leaves_the_prior_elsewhere(y, prior):
+    model = fit_streaming(([2.0] * len(y), y), Matern32(2.0), 60)
+    np.testing.assert_allclose(model.predict_f([[20.0]])[1], prior)
+    assert model.predict_y([[2.0]])[1] > prior / 4
+
+
+@pytest.mark.parametrize("scale", [1e-4, 1e7])
+def test_draws_have_the_predicted_spread_in_any_units(scale):
+    x, y = wave(2, 300)
+    model, grid = fit_streaming((x, scale * y), SquaredExponential(), 60), np.linspace(0, 10, 50)
+    tf.random.set_seed(0)
+    spread = np.std(model.predict_f_samples(grid, 2000), 0)
+    np.testing.assert_allclose(spread, np.sqrt(model.predict_f(grid)[1]), rtol=0.1)
+
+
+def test_many_rows_are_predicted_a_batch_at_a_time(model, monkeypatch):
+    lengths, feature_map = [], QuadratureKernel.feature_map
+
+    def recorded(kernel, X):
+        lengths.append(len(X))
+        return feature_map(kernel, X)
+
+    monkeypatch.setattr(QuadratureKernel, "feature_map", recorded)
+    found = model.predict_y(np.tile(X_TEST, (1400, 1)))
+    assert max(lengths) < 20_000
+    np.testing.assert_allclose(np.array(found)[:, -30:], model.predict_y(X_TEST), atol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gpflow.kernels import Matern32
+from scipy import sparse
 
 from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
 from gpflow_nnfeatures.streaming import Statistics, chunks, collect_statistics
@@ -117,6 +118,8 @@ class ReadOnce:
         (lambda X, Y: iter([(X, Y)]), "only once"),
         (lambda X, Y: ReadOnce([(X, Y)]), "600 rows and then 0"),
         (lambda X, Y: (X[:0], Y[:0]), "no rows"),
+        (lambda X, Y: (sparse.coo_matrix(X), Y), r"sparse matrix. Pass its `.toarray\(\)`"),
+        (lambda X, Y: (np.ma.masked_less(X, -0.9), Y), "masked"),
         (lambda X, Y: X, "must be a pair"),
         (lambda X, Y: (X, None), "must be a pair"),
         (lambda X, Y: None, "must be a pair"),
