@@ -148,14 +148,30 @@ class Statistics:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.npz` archive to exactly `path`. A failure leaves an earlier file as it was."""
-        sums = {name: value for name, value in vars(self).items() if name in storage.SHAPES}
-        storage.write(path, self.basis.arrays() | sums)
+        sums = {name: getattr(self, name) for name in storage.SUM_SHAPES}
+        names = {"names": self.basis.names, "target_names": self.target_names}
+        tally = self.tally or Tally.empty(len(self.basis.lower), len(self.mean))
+        storage.write(
+            path,
+            self.basis.arrays()
+            | sums
+            | {key: np.array(labels or (), str) for key, labels in names.items()}
+            | {f"tally_{name}": value for name, value in vars(tally).items()},
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Statistics":
-        arrays = storage.read(path)
-        basis = FourierBasis(**{name: arrays.pop(name) for name in storage.BASIS_SHAPES})
-        return cls(basis, int(arrays.pop("count")), **arrays)
+        """What `save` wrote to `path`, in this release or an earlier one."""
+        found = storage.read(path)
+        names, targets = (
+            tuple(map(str, found.get(key, ()))) or None for key in storage.NAME_SHAPES
+        )
+        basis = FourierBasis(**{key: found[key] for key in storage.BASIS_SHAPES}, names=names)
+        tally = None
+        if found.get("tally_total"):
+            tally = Tally(*(found[key] for key in storage.TALLY_SHAPES))
+        sums = {key: found[key] for key in storage.SUM_SHAPES}
+        return cls(basis, **sums, target_names=targets, tally=tally)
 
 
 def _common_names(side: str, first: Names, second: Names) -> Names:

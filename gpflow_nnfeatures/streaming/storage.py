@@ -15,11 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from ..inputs import Array
-
 FORMAT = "gpflow_nnfeatures.Statistics"
-VERSION = 1
-# Nodes, columns, terms, features and outputs are F, D, T, M and P.
+VERSION = 2
+# Nodes, columns, terms, features, outputs and tallied rows are F, D, T, M, P and K.
 BASIS_SHAPES = {
     "nodes": "FD",
     "terms": "F",
@@ -28,7 +26,7 @@ BASIS_SHAPES = {
     "upper": "D",
     "margins": "TD",
 }
-SHAPES = BASIS_SHAPES | {
+SUM_SHAPES = {
     "count": "",
     "gram": "MM",
     "feature_sums": "M",
@@ -36,6 +34,16 @@ SHAPES = BASIS_SHAPES | {
     "projections": "MP",
     "squares": "P",
 }
+NAME_SHAPES = {"names": "D", "target_names": "P"}  # Or empty.
+TALLY_SHAPES = {
+    "tally_size": "",
+    "tally_total": "",
+    "tally_keys": "K",
+    "tally_counts": "K",
+    "tally_X": "KD",
+    "tally_Y": "KP",
+}
+SHAPES = {1: BASIS_SHAPES | SUM_SHAPES, 2: BASIS_SHAPES | SUM_SHAPES | NAME_SHAPES | TALLY_SHAPES}
 
 
 def write(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:
@@ -65,7 +73,8 @@ def _copy_access(source: Path, target: Path) -> None:
     shutil.copystat(source, target)
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Array]:
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The arrays of any version, with Python numbers for those that have no axes."""
     problem = f"{path} is damaged, or is not a file that Statistics.save wrote"
     with open(path, "rb") as file:
         try:
@@ -84,12 +93,15 @@ def read(path: str | os.PathLike[str]) -> dict[str, Array]:
             f"{path} has format version {version}, and this release reads up to {VERSION}. "
             "Upgrade gpflow_nnfeatures."
         )
-    if name != FORMAT or arrays.keys() != SHAPES.keys():
+    if name != FORMAT or version < 1 or arrays.keys() != SHAPES[version].keys():
         raise ValueError(f"{problem}: it holds {sorted(arrays)}.")
     sizes: dict[str, int] = {}
-    for key, axes in SHAPES.items():
+    for key, axes in SHAPES[version].items():
         array = arrays[key]
+        if key in NAME_SHAPES and not array.size:
+            continue
         shape = tuple(sizes.setdefault(*pair) for pair in zip(axes, array.shape, strict=False))
-        if array.ndim != len(axes) or array.shape != shape or not np.isfinite(array).all():
+        is_valid = key in NAME_SHAPES or (array.dtype.kind in "fiu" and np.isfinite(array).all())
+        if array.ndim != len(axes) or array.shape != shape or not is_valid:
             raise ValueError(f"{problem}: `{key}` has the wrong shape or is not finite.")
-    return arrays
+    return {key: array if array.ndim else array.item() for key, array in arrays.items()}

@@ -1,14 +1,17 @@
 import itertools
 import os
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from gpflow_nnfeatures.streaming import Statistics, fit_streaming
 
 # Written once, by the first release. Never regenerate it: add a file for each new version.
 VERSION_1 = Path(__file__).parent / "fixtures" / "statistics_v1.npz"
+VERSION_2 = VERSION_1.with_name("statistics_v2.npz")  # Of `stored_rows` as tables, with 50 copies.
 
 
 def stored_rows():
@@ -25,10 +28,24 @@ def test_a_version_1_file_still_means_the_same(kernel, assert_same):
     np.testing.assert_allclose(model.predict_f(X)[0], Y, atol=0.2)
 
 
+def test_a_version_2_file_still_knows_its_names_and_its_rows(kernel, assert_same):
+    stored, (X, Y) = Statistics.load(VERSION_2), stored_rows()
+    assert (stored.count, stored.target_names) == (250, ("y",))
+    again = stored.update((pd.DataFrame(X[:70, ::-1], columns=["c", "b", "a"]), Y[:70]))
+    assert_same(again.without_copies(), Statistics.from_basis((X, Y), stored.basis))
+
+
+def test_copies_that_come_after_a_version_1_file_count_once(assert_same):
+    stored, (X, Y) = Statistics.load(VERSION_1), stored_rows()
+    new = X[:50] / 2, Y[:50]
+    found = stored.update([new, new, (new[0][:9], new[1][:9])]).without_copies()
+    assert_same(found, stored.update(new))
+
+
 def test_saving_keeps_every_bit_and_the_exact_name(statistics, tmp_path):
     statistics.save(tmp_path / "sums")
     loaded = Statistics.load(str(tmp_path / "sums"))
-    np.testing.assert_equal(vars(loaded), vars(statistics))
+    np.testing.assert_equal(asdict(loaded), asdict(statistics))
     assert os.listdir(tmp_path) == ["sums"]
 
 
@@ -47,7 +64,7 @@ def test_a_failed_save_leaves_the_earlier_file(statistics, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2}, "version 2.*Upgrade"),
+        ({"version": 3}, "version 3.*Upgrade"),
         ({"format": "other"}, "not a file that Statistics.save wrote"),
         ({"gram": np.eye(3)}, "wrong shape"),
         ({"mean": [np.nan]}, "not finite"),
