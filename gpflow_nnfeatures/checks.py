@@ -6,6 +6,12 @@ from typing import Any
 import tensorflow as tf
 
 
+def with_shape(x: tf.Tensor, shape: Any) -> tf.Tensor:
+    """`x`, known to have this shape. `tf.ensure_shape` fails in traced forward-mode derivatives."""
+    x.set_shape(shape)
+    return x
+
+
 def require(condition: tf.Tensor, message: str, *values: Any) -> None:
     """Raise a ValueError, or in a traced function an InvalidArgumentError, unless `condition`.
 

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from ..checks import with_shape
 from ..polynomials.bases import basis
-from ..polynomials.fusion import fused
-from ..polynomials.profiles import Profile
+from ..polynomials.fusion import fused, fused_over_data
+from ..polynomials.profiles import TINY, Profile
 from ..polynomials.series import series
 from .ridge import Embedding, RidgeExpansion
 
@@ -25,7 +26,6 @@ from .ridge import Embedding, RidgeExpansion
 # turns rounding of 1e-16 in t into 1e-8.
 _NOISE_ON_SPHERE = 1e-7
 _NOISE = 1e-10
-TINY = 1e-100
 
 
 class Space(NamedTuple):
@@ -55,7 +55,7 @@ def pool_rows(matrix: tf.Tensor, pools: int, size: int) -> tf.Tensor:
     if size == 1:
         return matrix
     members = tf.reshape(matrix, [pools, size, tf.shape(matrix)[1]])
-    return tf.ensure_shape(tf.add_n(tf.unstack(members, axis=1)), [pools, matrix.shape[1]])
+    return with_shape(tf.add_n(tf.unstack(members, axis=1)), [pools, matrix.shape[1]])
 
 
 def pool_both(matrix: tf.Tensor, rows: tf.TensorShape, columns: tf.TensorShape) -> tf.Tensor:
@@ -117,8 +117,8 @@ def _pooled_half(space: Space, z: Ridges, other: Ridges) -> tf.Tensor:
     return pool_rows(tf.transpose(half), *other.w.shape[:2])
 
 
-def _values(z: Ridges, shared: tuple[Space, Embedding]) -> tf.Tensor:
-    space, flat, points = shared[0], flatten(z), Ridges(*shared[1])
+def _values(z: Ridges, space: Space, rows: Embedding) -> tf.Tensor:
+    flat, points = flatten(z), Ridges(*rows)
     t = tf.matmul(flat.w, points.w, transpose_b=True)
     values = _tau_term(space, t, flat, points)
     if z.e is not None:
@@ -154,8 +154,10 @@ class RidgeLayer:
 
     def evaluate(self, X: tf.Tensor) -> tf.Tensor:
         """[M, N] for sliced rows."""
-        row_size = None if X.shape[0] is None else X.shape[0] * self.ridges.w.shape[1]
-        return fused(_values, self.unit_ridges(), (self.space, self.expansion.embed(X)), row_size)
+        z = self.unit_ridges()
+        if X.shape[1] is None:
+            X = tf.reshape(X, [tf.shape(X)[0], z.w.shape[-1] - self.expansion.is_lifted])
+        return fused_over_data(_values, z, self.space, self.expansion.embed(X), z.w.shape[1])
 
     def cross(self, other: "RidgeLayer") -> tf.Tensor:
         """[M, M′]: inner products with another layer of the same kernel."""

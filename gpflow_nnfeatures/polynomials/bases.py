@@ -14,6 +14,8 @@ from scipy.special import gammaln, roots_legendre
 
 from ..inputs import Array
 
+MAX_DEGREE = 64  # Of a series in a neuron or a kernel: each degree adds ops to the graph.
+
 
 def num_harmonics(dim: int, degree: int) -> int:
     """N(d, n): how many spherical harmonics have this degree."""

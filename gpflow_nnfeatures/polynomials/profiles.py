@@ -16,6 +16,7 @@ import tensorflow as tf
 from ..checks import require
 from .bases import from_monomials, projection
 
+TINY = 1e-100
 NUM_TAYLOR_TERMS = 512
 _NUM_SAMPLES = 8 * NUM_TAYLOR_TERMS
 _ROUNDING = 2e-15

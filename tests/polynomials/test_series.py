@@ -86,7 +86,7 @@ def test_large_buffers_do_not_multiply_with_the_degree():
         spec = tf.TensorSpec.from_tensor
         forward, backward = compile_both_ways(rowwise, ((spec(t), spec(a)), (5, spec(b))), 32)
         count = 0
-        for function, arguments in [(forward, ([t, a], [b])), (backward, ([t, a], [b], t))]:
+        for function, arguments in [(forward, (t, a, b)), (backward, (t, t, a, b))]:
             program = function.experimental_get_compiler_ir(*arguments)(stage="optimized_hlo")
             shapes = re.findall(r"= f64\[([\d,]+)\]\S* fusion\(", program)
             count += sum(math.prod(map(int, shape.split(","))) >= 32 * 512 for shape in shapes)
