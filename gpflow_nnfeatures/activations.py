@@ -13,6 +13,9 @@ import gpflow
 import numpy as np
 import tensorflow as tf
 
+from .inputs import check_count
+from .polynomials.bases import MAX_DEGREE
+
 
 class Activation(gpflow.Module, abc.ABC):
     @abc.abstractmethod
@@ -55,6 +58,7 @@ class Polynomial(Activation):
         self.coefficients = np.trim_zeros(np.asarray(coefficients, float), "b")
         if not len(self.coefficients) or not np.isfinite(self.coefficients).all():
             raise ValueError("A polynomial needs finite coefficients that are not all zero.")
+        check_count(len(self.coefficients) - 1, "A polynomial's degree", 0, MAX_DEGREE)
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return tf.math.polyval(list(self.coefficients[::-1]), x) + tf.zeros_like(x)

@@ -5,8 +5,11 @@ from gpflow.base import TensorType
 from gpflow.covariances import Kuf, Kuu
 from gpflow.kernels import Kernel, SeparateIndependent
 
+from .checks import with_shape
 from .inducing_variables.base import Features
+from .inducing_variables.concatenated import check_sum
 from .inducing_variables.finite_rank import SharedFiniteRankFeatures
+from .inducing_variables.stock_faults import check_slicing
 from .kernels.base import as_tensor, do_not_convert
 
 
@@ -25,14 +28,17 @@ def Kuu_features(features: Features, kernel: Kernel, *, jitter: float = 0.0) -> 
 @do_not_convert
 def Kuf_features(features: Features, kernel: Kernel, Xnew: TensorType) -> tf.Tensor:
     """[M, batch..., N]."""
+    X = as_tensor(Xnew)
+    check_slicing(kernel, X.shape[-1])
+    check_sum(kernel, X.shape[-1])
     kernel = features.covered(kernel)
-    X = features.slice(kernel, as_tensor(Xnew))
+    X = features.slice(kernel, X)
     if X.shape.rank == 2:
         return features.evaluate(kernel, X)
     width = tf.shape(X)[-1] if X.shape[-1] is None else X.shape[-1]
     values = features.evaluate(kernel, tf.reshape(X, [-1, width]))
     values = tf.reshape(values, tf.concat([[features.num_inducing], tf.shape(X)[:-1]], 0))
-    return tf.ensure_shape(values, tf.TensorShape([features.num_inducing]) + X.shape[:-1])
+    return with_shape(values, tf.TensorShape([features.num_inducing]) + X.shape[:-1])
 
 
 @Kuu.register(SharedFiniteRankFeatures, SeparateIndependent)

@@ -19,7 +19,9 @@ from gpflux.sampling.sample import Sample
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
+from .expansions.agreement import check_agreement, errors_from, probe_rows
 from .inducing_variables.base import Features
+from .inducing_variables.stock_faults import ignores_active_dims, unsliced_parts
 from .inputs import Array
 from .kernels.base import as_tensor, do_not_convert
 
@@ -89,8 +91,8 @@ class FunctionSample(Sample):
         new = order[:rank] - 1
         if len(anchors) + rank > MAX_ANCHORS:
             raise ValueError(
-                f"This draw would need more than {MAX_ANCHORS} anchors. Evaluate it at fewer "
-                "distinct rows, or use more features or a smoother kernel."
+                f"This draw would need more than {MAX_ANCHORS} anchors. Take a new draw, and "
+                f"evaluate it at no more than {MAX_ANCHORS} distinct rows in all."
             )
         corner = scale[new, None] * np.tril(factor[:rank, :rank])
         self.factor = np.block(
@@ -120,5 +122,16 @@ def Kuu_decomposed(features: Features, kernel: Any, *, jitter: float = 0.0) -> t
 
 
 @Kuf.register(Features, KernelWithFeatureDecomposition, object)
+@do_not_convert
 def Kuf_decomposed(features: Features, kernel: Any, Xnew: TensorType) -> tf.Tensor:
-    return Kuf(features, kernel._kernel, Xnew)
+    X = kernel.slice(as_tensor(Xnew), None)[0]
+    if parts := unsliced_parts(kernel._kernel, X.shape[-1]):
+        remedy = "Pass the kernel itself, since our features need no decomposition"
+        raise ignores_active_dims(type(kernel).__name__, parts[0], remedy)
+    if X.shape[-1] is not None:
+        check_agreement(kernel, _errors_of_wrapper, X.shape[-1])
+    return Kuf(features, kernel._kernel, X)
+
+
+def _errors_of_wrapper(kernel: Any, width: int, _: None) -> list[tf.Tensor]:
+    return errors_from(kernel, probe_rows(width, 3.0), kernel._kernel)

@@ -65,7 +65,7 @@ ZONAL_VARIANTS = {
     "nngp-erf": partial(kernels.NNGP, activation="erf", weight_variance=4.0),
     "nngp-relu-deep": partial(kernels.NNGP, depth=3, weight_variance=2.0, bias_variance=0.1),
     "ntk-relu": kernels.NTK,
-    "matern12": partial(kernels.ZonalMatern, nu=0.5),
+    "matern12": partial(kernels.ZonalMatern, nu=0.5, variance=1.0),
     "matern52-short": partial(kernels.ZonalMatern, nu=2.5, chordal_lengthscale=0.1),
     "matern32-sphere": partial(kernels.ZonalMatern, on_sphere=True),
     "arccosine0": lambda D, **kw: stock.ArcCosine(0, **kw),

@@ -13,8 +13,8 @@ import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.activations import BY_NAME
 from gpflow_nnfeatures.inducing_variables.base import Features
 from gpflow_nnfeatures.polynomials.bases import basis, projection
-from tests.contract import assert_valid_bound, evaluated, lbfgs, regression_data
-from tests.pairs import KERNELS, PAIRS, REPRESENTATIVES
+from tests.contract import assert_valid_bound, evaluated, lbfgs, randomise, regression_data
+from tests.pairs import KERNELS, PAIRS, REPRESENTATIVES, Pair, product
 
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
 
@@ -46,7 +46,36 @@ def test_an_optimizer_finds_no_way_above_the_evidence(pair):
     before = float(model.elbo())
     lbfgs(model, model.training_loss, 150)
     assert float(model.elbo()) > before + 1
-    np.testing.assert_allclose(np.diag(Kuu(features, kernel)), 1, atol=1e-7)
+    assert_valid_bound(model)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [*product(["learned", "cos"], ["se", "spectrum"]), *product(["pooled-cos"], ["se"])],
+    ids=str,
+)
+def test_neurons_have_the_unit_norm_that_their_kuu_claims(pair):
+    # The kernel's interpolant of z at ever more points approaches the norm of z from below.
+    X = np.linspace(-8, 8, 400)[:, None]
+    features, kernel = pair.build(regression_data(30, 1)[0] / 2)
+    values = Kuf(randomise(features), kernel, X).numpy()
+    inverse = np.linalg.pinv(kernel(X), 1e-12, hermitian=True)
+    np.testing.assert_allclose(values @ inverse @ values.T, Kuu(features, kernel), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "pair", [Pair("learned", "ntk-relu"), Pair("relu", "matern32"), Pair("exp", "exp")], ids=str
+)
+def test_bound_holds_on_the_compiled_path(pair):
+    X, Y = regression_data(200, 3)
+    features, kernel = pair.build(X, 96 if pair.family != "learned" else 24)
+    model = gpflow.models.SGPR((X, Y), kernel, randomise(features, 0.1), noise_variance=0.05)
+    compiled = tf.function(
+        lambda: (Kuu(features, kernel, jitter=1e-6), Kuf(features, kernel, X)), autograph=False
+    )
+    assert "_XlaMustCompile" in str(compiled.get_concrete_function().graph.as_graph_def().library)
+    model = evaluated(model)
+    model.inducing_variable.Kuu, model.inducing_variable.Kuf = compiled()
     assert_valid_bound(model)
 
 

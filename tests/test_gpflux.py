@@ -68,6 +68,20 @@ def test_draws_have_the_mean_and_covariance_of_predict_f(pair, whiten, q_diag):
     )
 
 
+def test_the_wrapper_is_refused_where_it_ignores_active_dims():
+    X = regression_data(8, 2)[0]
+
+    def covariances(name):
+        features, kernel = Pair("learned", name).build(X, 3, width=1, active_dims=[1])
+        kernels = KernelWithFeatureDecomposition(kernel, None, np.ones((1, 1))), kernel
+        models = [gpflow.models.SVGP(k, gpflow.likelihoods.Gaussian(), features) for k in kernels]
+        return [model.predict_f(X, full_cov=True)[1] for model in models]
+
+    np.testing.assert_allclose(*covariances("exp"))
+    with pytest.raises(ValueError, match=r"ignores the active_dims.*Pass the kernel itself"):
+        covariances("se")
+
+
 def test_a_draw_is_one_smooth_function_that_an_optimizer_can_climb():
     tf.random.set_seed(0)
     X = regression_data(20, 2)[0]

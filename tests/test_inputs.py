@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from gpflow.covariances import Kuf
+from scipy import sparse
 
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.inputs import as_data, as_matrix
@@ -26,9 +27,27 @@ def test_tables_lists_integers_and_float32_equal_float64(pair):
     features, kernel = pair.build(X)
     true = Kuf(features, kernel, X)
     for form in FORMS:
-        if "points" not in pair.family:  # GPflow's InducingPoints take only float64.
-            found = Kuf(*pair.build(form(X), width=2), form(X))
-            np.testing.assert_allclose(found, true, rtol=0, atol=1e-13)
+        # GPflow's InducingPoints are made only from float64, but ours may be evaluated on any form.
+        built = (features, kernel) if "points" in pair.family else pair.build(form(X), width=2)
+        np.testing.assert_allclose(Kuf(*built, form(X)), true, rtol=0, atol=1e-13)
+
+
+@each_family
+def test_kernels_and_features_read_booleans_but_no_masked_or_sparse_values(pair):
+    X = np.random.default_rng(0).integers(0, 2, (20, 2)).astype(float)
+    features, _ = built = pair.build(X)
+    kernel = nnf.kernels.ZonalMatern(2)
+    table = pd.DataFrame({"a": X[:, 0] > 0, "b": pd.array(X[:, 1] > 0, "boolean")})
+    np.testing.assert_array_equal(Kuf(*built, table), Kuf(*built, X))
+    np.testing.assert_array_equal(kernel(table), kernel(X))
+    table.loc[3, "b"] = pd.NA
+    for spoilt in (table, np.ma.masked_array(X, table.isna())):
+        assert np.flatnonzero(np.isnan(kernel(spoilt, full_cov=False))).tolist() == [3]
+        with pytest.raises(ValueError, match="masked"):
+            Kuf(*built, spoilt)
+    for call in (kernel, kernel.K, lambda X: Kuf(features, built[1], X)):
+        with pytest.raises(ValueError, match=r"sparse.*toarray"):
+            call(sparse.csr_matrix(X))
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,47 @@ def test_every_wrapper_ignores_inactive_columns(pair):
     assert_matches_its_latents(features, kernel, X, X + np.array([5.0, 0.0]))
 
 
+@pytest.mark.usefixtures("no_shape_checks")
+@pytest.mark.parametrize("full_cov", [False, True])
+@pytest.mark.parametrize("name", ["se", "polynomial", "se+linear", "power-series"])
+def test_active_dims_are_honoured_or_refused_with_a_remedy(name, full_cov):
+    X = regression_data(6, 2)[0]
+    features, kernel = Pair("unpooled", name).build(X, 3, width=1, active_dims=[1])
+    features, kernel = map(gpflow.utilities.freeze, (features, kernel))
+    true = gpflow.models.SVGP(kernel, Gaussian(), features).predict_f(X, full_cov)[1]
+    mixed = LinearCoregionalization([kernel], np.ones((1, 1)))
+    shared = SharedIndependentInducingVariables(features)
+    separate = SeparateIndependentInducingVariables([features])
+    for multi, wrapped in [
+        (SharedIndependent(kernel, 1), shared),
+        (SharedIndependent(kernel, 1), separate),
+        (SeparateIndependent([kernel]), shared),
+        (mixed, separate),
+        (mixed, gpflow.inducing_variables.FallbackSharedIndependentInducingVariables(features)),
+    ]:
+        model = gpflow.models.SVGP(multi, Gaussian(), wrapped)
+        is_sliced = isinstance(multi, SharedIndependent) and wrapped is shared
+        if is_sliced or name == "power-series" or (name == "se" and not full_cov):
+            np.testing.assert_allclose(model.predict_f(X, full_cov)[1], true, atol=1e-5)
+            continue
+        with pytest.raises(ValueError, match="ignores the active_dims"):
+            model.predict_f(X, full_cov)
+        if wrapped in (shared, separate):
+            found = model.posterior().predict_f(X, full_cov)[1]
+            np.testing.assert_allclose(found, true, atol=1e-5)
+
+
+def test_cglb_and_traced_models_refuse_stock_active_dims_too():
+    X, Y = regression_data(6, 2)
+    features, kernel = Pair("learned", "linear").build(X, 1, width=1, active_dims=[1])
+    with pytest.raises(ValueError, match=r"CGLB ignores the active_dims.*Use SGPR"):
+        gpflow.models.CGLB((X, Y), kernel, features).elbo()
+    wrapped = SharedIndependentInducingVariables(features)
+    model = gpflow.models.SVGP(SeparateIndependent([kernel]), Gaussian(), wrapped)
+    with pytest.raises(ValueError, match="PowerSeries stands in"):
+        model.training_loss_closure((X, Y))()
+
+
 def test_coregionalisation_of_one_feature_two_latents_and_three_outputs():
     X = regression_data(6, 2)[0]
     for pair in (

@@ -14,9 +14,9 @@ import tensorflow as tf
 from ..activations import Activation, ClosedForm, Exp, Polynomial
 from ..inputs import Array
 from ..polynomials.bases import from_values
-from ..polynomials.profiles import safe_sqrt
+from ..polynomials.profiles import TINY, safe_sqrt
 from .ridge import RidgeExpansion
-from .ridge_functions import TINY, RidgeLayer, Ridges, Space, flatten, pool_both, pool_rows
+from .ridge_functions import RidgeLayer, Ridges, Space, flatten, pool_both, pool_rows
 
 # A neuron's degree fades out where the kernel's cₙ falls below this.
 TAPER = 1e-12
@@ -103,7 +103,7 @@ def fixed_layer(
         direction, length = polar(w)
         space = _space(expansion, degree)._replace(profile=None)
         s = sphere_series(activation, length, b, expansion.sphere_dim, degree)
-        if tf.executing_eagerly():
+        if tf.executing_eagerly() and max(expansion.degrees or [2]) > 1:
             _warn_if_linear(activation, np.abs(s), space.c.numpy())
         e = mixing[..., None] * s / (space.c + TAPER)
         return RidgeLayer(expansion, space, Ridges(direction, e=e))
@@ -146,10 +146,14 @@ def learned_layer(
 def _warn_if_linear(activation: Activation, sizes: Array, c: Array) -> None:
     curved, rounding = sizes[..., 2:], 1e-10 * sizes.max()
     if np.any(curved > rounding) and not np.any(curved[..., c[2:] > TAPER] > rounding):
+        remedy = (
+            "a bias inside σ (`offset`)"
+            if np.any(c[2:] > TAPER)
+            else "an `offset` and a higher `max_degree`"
+        )
         warnings.warn(
             f"{type(activation).__name__} neurons share only degrees 0 and 1 with this kernel, so "
-            "they act as linear functions. Give the neurons a bias inside σ (`offset`), give the "
-            'kernel a `bias_variance`, or use activation="learned".',
+            f'they act as linear functions. Use activation="learned", or give them {remedy}.',
             stacklevel=2,
         )
 
@@ -190,4 +194,7 @@ def _check_in_rkhs(expansion: RidgeExpansion, activation: Activation, has_bias: 
     if expansion.is_even and not is_even:
         raise ValueError(f"{outside}, which holds only even functions, such as cos. {_REMEDY}")
     if has_bias and not takes_bias(expansion, activation):
-        raise ValueError(f"{outside}, or has no known norm there, once it has a bias. Pass b=None.")
+        raise ValueError(
+            f"{outside}, or has no known norm there, once it has a bias. "
+            "Pass b=None and offset=None."
+        )

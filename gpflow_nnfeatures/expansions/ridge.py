@@ -17,15 +17,26 @@ import tensorflow as tf
 from gpflow.kernels import Kernel
 from scipy.special import factorial
 
-from ..inputs import check_columns
-from ..kernels.dot_product import CoshDotProduct, ExpDotProduct, PowerSeries
+from ..inputs import Array, check_columns, subsample
+from ..kernels.base import inner, outer
+from ..kernels.dot_product import (
+    CoshDotProduct,
+    ExpDotProduct,
+    ExponentialGrowthKernel,
+    PowerSeries,
+)
 from ..kernels.zonal import ZonalKernel, lift
+from ..polynomials.bases import MAX_DEGREE
 from ..polynomials.profiles import (
+    TINY,
     Profile,
     gegenbauer_coefficients,
     sine_and_angle,
     taylor_coefficients,
 )
+from ..polynomials.series import series
+from .agreement import NUM_ROWS, TOLERANCE, check_agreement, errors_from, probe_rows
+from .remedies import remedy_for
 
 
 class Embedding(NamedTuple):
@@ -51,32 +62,70 @@ class RidgeExpansion:
     lift_height: Any = None
     """The coordinate that the lift appends, or None without a lift."""
     is_even: bool = False
+    is_stationary: bool = False
 
     @property
     def is_lifted(self) -> bool:
         return self.lift_height is not None
 
 
+def ridge_expansion(kernel: Kernel, input_dim: int, rows: Array | None = None) -> RidgeExpansion:
+    """The expansion of `kernel`, or a TypeError if it has none.
+
+    :param kernel: any kernel. One that a user has changed is compared with the expansion.
+    :param input_dim: the number of columns after slicing.
+    :param rows: sliced data to include in that comparison.
+    """
+    expansion = _expansion(kernel, input_dim)
+    check_agreement(kernel, _errors, input_dim, rows)
+    return expansion
+
+
+def _errors(kernel: Kernel, width: int, data: Array | None) -> list[tf.Tensor]:
+    expansion = _expansion(kernel, width)
+    dim, profile = expansion.sphere_dim, expansion.profile
+    rows = probe_rows(width, 5.0 if isinstance(kernel, ExponentialGrowthKernel) else 300.0)
+    if dim is not None and not expansion.is_lifted:
+        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    elif not isinstance(kernel, gpflow.kernels.Linear | gpflow.kernels.ArcCosine):
+        rows *= np.asarray(kernel.lengthscales)
+    if data is not None:
+        # Far from the origin, the stock squared distance is mostly rounding.
+        data = data[np.square(expansion.scale(tf.constant(data))).sum(1) < 1e6]
+        extremes = data[np.r_[data.argmin(0), data.argmax(0)]] if len(data) else data
+        rng = np.random.default_rng(0)
+        rows = np.vstack([rows, *(subsample(part, NUM_ROWS, rng) for part in (data, extremes))])
+
+    def expected(X: tf.Tensor) -> tf.Tensor:
+        e, amplitude, shift = expansion.embed(X)
+        t = inner(e, None)
+        if dim is not None:
+            t = tf.linalg.set_diag(t, tf.ones_like(amplitude))
+        if profile is None:
+            c = expansion.coefficients(max(expansion.degrees or ()))
+            tau = series(t, dim, c * tf.ones_like(t[:, :1]))
+        else:
+            tau = profile(t) if shift is None else profile(t, shift[:, None] + shift)
+        return outer(amplitude, None) * tau
+
+    errors = errors_from(kernel, rows, expected)
+    if dim is not None:
+        errors.append(tf.norm(expansion.embed(tf.constant(rows)).e, axis=1) - 1)
+    if dim is not None and profile is not None:
+        # Some kernels have their own formula for cₙ, which another τ would not obey.
+        bounds = gegenbauer_coefficients(profile, taylor_coefficients(profile), dim, 12)
+        errors.append(tf.nn.relu(expansion.coefficients(12) - bounds - TOLERANCE / 2))
+        errors.append(profile(tf.ones(1, tf.float64)) - 1)
+    return errors
+
+
 @singledispatch
-def ridge_expansion(kernel: Kernel, input_dim: int) -> RidgeExpansion:
-    """The expansion of `kernel` on `input_dim` sliced columns."""
+def _expansion(kernel: Kernel, input_dim: int) -> RidgeExpansion:
     raise TypeError(
         f"{type(kernel).__name__} is not a function of a dot product, so it has no neurons or "
-        "harmonics. Use a zonal or dot-product kernel from gpflow_nnfeatures.kernels (ZonalMatern "
-        "stands in for Matérn), or the stock SquaredExponential, ArcCosine, Polynomial or Linear; "
-        "or keep this kernel and use InducingPoints or kernels.QuadratureKernel."
+        f"harmonics. {remedy_for(kernel)} Or change to a zonal kernel from "
+        "gpflow_nnfeatures.kernels, where ZonalMatern stands in for Matérn."
     )
-
-
-def _check_unchanged(kernel: Kernel, *known: type) -> None:
-    """A subclass that redefines the covariance has another RKHS."""
-    base = next(cls for cls in known if isinstance(kernel, cls))
-    for method in ("K", "K_diag", "K_r2", "tau"):
-        if getattr(type(kernel), method, None) is not getattr(base, method, None):
-            raise TypeError(
-                f"{type(kernel).__name__} redefines {method}, so the neurons of {base.__name__} "
-                "give no bound with it. Subclass kernels.ZonalKernel, or use InducingPoints."
-            )
 
 
 def _check_width(per_column: Any, input_dim: int) -> None:
@@ -84,7 +133,7 @@ def _check_width(per_column: Any, input_dim: int) -> None:
         check_columns(per_column.shape[0], input_dim, "The kernel")
 
 
-@ridge_expansion.register
+@_expansion.register
 def _zonal(kernel: ZonalKernel, input_dim: int) -> RidgeExpansion:
     check_columns(kernel.input_dim, input_dim, "The kernel")
     top = kernel.max_degree
@@ -113,14 +162,13 @@ class _ArcCosineProfile:
         return (3 * sine * t + rest * (1 + 2 * t * t)) / (3 * np.pi)
 
 
-@ridge_expansion.register
+@_expansion.register
 def _arc_cosine(kernel: gpflow.kernels.ArcCosine, input_dim: int) -> RidgeExpansion:
-    _check_unchanged(kernel, gpflow.kernels.ArcCosine)
     _check_width(kernel.weight_variances, input_dim)
     profile = Profile(_ArcCosineProfile(kernel.order))
     height = tf.sqrt(kernel.bias_variance)
     # Order 2 has k(x, x) = 3·variance·|x̃|⁴; the 3 moves to a(x), so that τ(1) = 1.
-    amplitude = tf.sqrt(kernel.variance * (3.0 if kernel.order == 2 else 1.0))
+    amplitude = tf.sqrt(kernel.variance * (3.0 if kernel.order == 2 else 1.0) + TINY)
 
     def scale(X: tf.Tensor) -> tf.Tensor:
         return X * tf.sqrt(kernel.weight_variances)
@@ -145,11 +193,10 @@ def _cosh(t: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
     return (tf.exp(t - shift) + tf.exp(-t - shift)) / 2
 
 
-@ridge_expansion.register(gpflow.kernels.SquaredExponential)
-@ridge_expansion.register(ExpDotProduct)
-@ridge_expansion.register(CoshDotProduct)
+@_expansion.register(gpflow.kernels.SquaredExponential)
+@_expansion.register(ExpDotProduct)
+@_expansion.register(CoshDotProduct)
 def _exponential(kernel: Any, input_dim: int) -> RidgeExpansion:
-    _check_unchanged(kernel, gpflow.kernels.SquaredExponential, ExpDotProduct, CoshDotProduct)
     _check_width(kernel.lengthscales, input_dim)
     is_even = isinstance(kernel, CoshDotProduct)
     decay = 0.5 if isinstance(kernel, gpflow.kernels.SquaredExponential) else 0.0
@@ -157,7 +204,7 @@ def _exponential(kernel: Any, input_dim: int) -> RidgeExpansion:
     def embed(X: tf.Tensor) -> Embedding:
         e = kernel.scale(X)
         shift = decay * tf.reduce_sum(tf.square(e), -1)
-        return Embedding(e, tf.sqrt(kernel.variance) * tf.ones_like(shift), shift)
+        return Embedding(e, tf.sqrt(kernel.variance + TINY) * tf.ones_like(shift), shift)
 
     def coefficients(degree: int) -> tf.Tensor:
         n = np.arange(degree + 1)
@@ -169,14 +216,23 @@ def _exponential(kernel: Any, input_dim: int) -> RidgeExpansion:
         coefficients,
         Profile(_cosh if is_even else _exp),
         is_even=is_even,
+        is_stationary=decay > 0,
     )
 
 
+def _check_degree(degree: float) -> None:
+    if degree > MAX_DEGREE:
+        raise ValueError(
+            f"Neurons serve a polynomial kernel whose degree is at most {MAX_DEGREE}, not "
+            f"{degree:,.0f}. Lower the degree, or use InducingPoints."
+        )
+
+
 def _finite_series(
-    scale: Callable[[tf.Tensor], tf.Tensor], amplitude: Any, series: Any, degrees: Any
+    scale: Callable[[tf.Tensor], tf.Tensor], amplitude: Any, c: Any, degrees: Any
 ) -> RidgeExpansion:
     def coefficients(degree: int) -> tf.Tensor:
-        return tf.pad(series[: degree + 1], [[0, max(degree - int(max(degrees)), 0)]])
+        return tf.pad(c[: degree + 1], [[0, max(degree - int(max(degrees)), 0)]])
 
     return RidgeExpansion(
         scale,
@@ -186,16 +242,16 @@ def _finite_series(
     )
 
 
-@ridge_expansion.register
+@_expansion.register
 def _power_series(kernel: PowerSeries, input_dim: int) -> RidgeExpansion:
     _check_width(kernel.lengthscales, input_dim)
-    amplitude = tf.sqrt(kernel.variance)
+    _check_degree(kernel.degrees[-1])
+    amplitude = tf.sqrt(kernel.variance + TINY)
     return _finite_series(kernel.scale, amplitude, kernel.coefficients, kernel.degrees)
 
 
-@ridge_expansion.register
+@_expansion.register
 def _linear_or_polynomial(kernel: gpflow.kernels.Linear, input_dim: int) -> RidgeExpansion:
-    _check_unchanged(kernel, gpflow.kernels.Polynomial, gpflow.kernels.Linear)
     _check_width(kernel.variance, input_dim)
     scale = partial(tf.multiply, y=tf.sqrt(kernel.variance))
     if not isinstance(kernel, gpflow.kernels.Polynomial):
@@ -203,6 +259,7 @@ def _linear_or_polynomial(kernel: gpflow.kernels.Linear, input_dim: int) -> Ridg
     top = float(kernel.degree)
     if top < 1 or not top.is_integer():
         raise ValueError(f"Polynomial is a kernel only for whole degrees from 1, not {top}.")
+    _check_degree(top)
     degrees = range(int(top) + 1)
-    series = tf.stack([math.comb(int(top), n) * kernel.offset ** (top - n) for n in degrees])
-    return _finite_series(scale, 1.0, series, degrees)
+    c = tf.stack([math.comb(int(top), n) * kernel.offset ** (top - n) for n in degrees])
+    return _finite_series(scale, 1.0, c, degrees)

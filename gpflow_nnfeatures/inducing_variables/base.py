@@ -14,6 +14,8 @@ from ..checks import require
 from ..inputs import check_columns
 from ..kernels.base import require_float64
 
+MAX_FEATURES = 16_384  # For a Kuu that must be factorised: at this size it takes 2 GiB.
+
 
 class Features(gpflow.inducing_variables.InducingVariables):
     """A family implements `gram` and `evaluate`; `Kuu` and `Kuf` do the rest.
@@ -69,5 +71,5 @@ class Features(gpflow.inducing_variables.InducingVariables):
         X = kernel.slice(X, None)[0]
         check_columns(X.shape[-1], self.input_dim or getattr(kernel, "input_dim", None))
         is_finite = tf.reduce_all(tf.math.is_finite(X))
-        require(is_finite, "X has NaN or infinite values. Drop or fill those rows.")
+        require(is_finite, "X has NaN or infinite values, or masked ones. Drop or fill those rows.")
         return X

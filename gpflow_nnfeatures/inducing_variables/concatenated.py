@@ -10,7 +10,9 @@ from gpflow.covariances import Kuf, Kuu
 from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 
+from ..expansions.agreement import check_agreement, errors_of_calls, probe_rows
 from ..inputs import as_matrix, check_count
+from ..kernels.anova import SparseANOVA
 from ..kernels.base import require_float64
 from .base import Features
 
@@ -116,8 +118,23 @@ def _cross(part: Part, other: Part, kernel: Kernel) -> tf.Tensor:
     )
 
 
+def check_sum(kernel: Kernel, width: int | None) -> None:
+    """Refuse a Sum that a user has changed, unless it still adds its parts on `width` columns."""
+    if isinstance(kernel, gpflow.kernels.Sum) and width is not None:
+        check_agreement(kernel, _errors_of_sum, width)
+
+
+def _errors_of_sum(kernel: Kernel, width: int, _: None) -> list[tf.Tensor]:
+    X = tf.constant(probe_rows(width, 3.0))
+    return errors_of_calls(kernel, X, sum(k(X) for k in kernel.kernels))
+
+
 def per_summand(
-    X: Any, kernel: Kernel, num_inducing: int, build: Callable[[Kernel, int], Features]
+    X: Any,
+    kernel: Kernel,
+    num_inducing: int,
+    build: Callable[[Kernel, int], Features],
+    maximum: float = np.inf,
 ) -> Features:
     """Share `num_inducing` among the summands, calling `build(summand, count)` for each.
 
@@ -125,10 +142,11 @@ def per_summand(
     that is no Sum gets all of them.
     """
     require_float64()
-    check_count(num_inducing, "num_inducing")
+    check_count(num_inducing, "num_inducing", 1, maximum)
     if not isinstance(kernel, gpflow.kernels.Sum):
         return build(kernel, num_inducing)
     columns = np.eye(as_matrix(X).shape[1])
+    check_sum(kernel, len(columns))
     parts: dict[int, Part] = {}
     others = []
     for index, k in enumerate(kernel.kernels):
@@ -138,12 +156,19 @@ def per_summand(
             gpflow.set_trainable(parts[index], False)
         elif not isinstance(k, gpflow.kernels.White):
             others.append(index)
+    if not parts and not others:
+        raise TypeError(
+            "White needs no features. Add a kernel for the signal, such as ZonalMatern."
+        )
     remaining = num_inducing - sum(_size(part) for part in parts.values())
-    if remaining < len(others):
-        needed = num_inducing - remaining + len(others)
+    summands = [kernel.kernels[index] for index in others]
+    least = [len(k.columns) if isinstance(k, SparseANOVA) else 1 for k in summands]
+    if remaining < sum(least):
+        needed = num_inducing - remaining + sum(least)
         raise ValueError(f"This sum of kernels needs num_inducing of at least {needed}.")
     for position, index in enumerate(others):
-        parts[index] = build(kernel.kernels[index], remaining // (len(others) - position))
+        share = min(remaining // (len(others) - position), remaining - sum(least[position + 1 :]))
+        parts[index] = build(summands[position], max(share, least[position]))
         remaining -= _size(parts[index])
     if len(parts) == len(others) == 1:
         return cast(Features, parts[others[0]])

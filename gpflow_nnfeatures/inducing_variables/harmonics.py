@@ -8,17 +8,20 @@ import tensorflow as tf
 from gpflow.kernels import Kernel
 
 from ..expansions.ridge import RidgeExpansion, ridge_expansion
-from ..expansions.ridge_functions import TINY, RidgeLayer, flatten, pool_rows
+from ..expansions.ridge_functions import RidgeLayer, flatten, pool_rows
 from ..inputs import Seed, check_count
+from ..kernels.zonal import MAX_HARMONIC_DEGREE
 from ..polynomials.bases import num_harmonics
 from ..polynomials.harmonics import harmonics
-from ..polynomials.profiles import safe_sqrt
+from ..polynomials.profiles import TINY, safe_sqrt
 from .base import Features
 from .concatenated import per_summand
 from .neurons import NeuronFeatures
 from .starts import checked_rows
 
-MAX_DEGREE = 1024
+MAX_HARMONICS = 100_000
+# There is no jitter, so this alone keeps Kff − Qff above its rounding error.
+KEPT_SHARE = 1 - 1e-13
 
 
 class SphericalHarmonicFeatures(Features):
@@ -28,8 +31,9 @@ class SphericalHarmonicFeatures(Features):
 
     def __init__(self, input_dim: int, counts: Sequence[int], name: str | None = None) -> None:
         super().__init__(check_count(input_dim, "input_dim"), name)
-        self.counts = np.array([check_count(count, "each count", 0) for count in counts], int)
-        check_count(self.num_inducing, "The sum of counts")
+        check_count(len(counts) - 1, "The top degree", 0, MAX_HARMONIC_DEGREE)
+        self.counts = np.array([check_count(n, "each count", 0, MAX_HARMONICS) for n in counts])
+        check_count(self.num_inducing, "The sum of counts", 1, MAX_HARMONICS)
 
     @classmethod
     def from_data(cls, X: Any, kernel: Kernel, num_inducing: int, seed: Seed = None) -> Features:
@@ -42,7 +46,7 @@ class SphericalHarmonicFeatures(Features):
             rows, expansion = checked_rows(X, kernel)
             return cls(rows.shape[1], _lowest_degrees(expansion, _sphere_dim(expansion), count))
 
-        return per_summand(X, kernel, num_inducing, build)
+        return per_summand(X, kernel, num_inducing, build, MAX_HARMONICS)
 
     @property
     def num_inducing(self) -> int:
@@ -79,7 +83,7 @@ class SphericalHarmonicFeatures(Features):
     def _on_sphere(
         self, expansion: RidgeExpansion, e: tf.Tensor, amplitude: Any = 1.0
     ) -> tf.Tensor:
-        roots = safe_sqrt(expansion.coefficients(len(self.counts) - 1), TINY)
+        roots = safe_sqrt(KEPT_SHARE * expansion.coefficients(len(self.counts) - 1), TINY)
         return harmonics(e, tuple(self.counts.tolist()), tf.gather(roots, self.degrees), amplitude)
 
     def _expansion(self, kernel: Kernel) -> RidgeExpansion:
@@ -111,9 +115,9 @@ def _lowest_degrees(expansion: RidgeExpansion, dim: int, wanted: int) -> list[in
             counts.append(min(num_harmonics(dim, n), wanted - sum(counts)) if c > TINY else 0)
             if sum(counts) == wanted:
                 return counts
-        if degree >= MAX_DEGREE or not any(counts[degree // 2 :]):
+        if degree >= MAX_HARMONIC_DEGREE or not any(counts[degree // 2 :]):
             raise ValueError(
                 f"This kernel has rank {sum(counts)}, to float64 precision and up to degree "
-                f"{MAX_DEGREE}. Ask for at most that many harmonics, not {wanted}."
+                f"{MAX_HARMONIC_DEGREE}. Ask for at most that many harmonics, not {wanted}."
             )
         degree *= 2

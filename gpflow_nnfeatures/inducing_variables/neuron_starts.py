@@ -21,13 +21,21 @@ from .. import activations
 from ..activations import Activation, ActivationLike, Learned, Polynomial
 from ..expansions.layers import TAPER, fixed_layer, takes_bias
 from ..expansions.ridge import RidgeExpansion
-from ..inputs import Array, check_count, subsample
-from ..kernels.zonal import MAX_DEGREE
-from ..polynomials.bases import num_harmonics
-from .base import Features
+from ..inputs import Array, check_count, row_keys, subsample
+from ..polynomials.bases import MAX_DEGREE, num_harmonics
+from .base import MAX_FEATURES, Features
 from .starts import checked_rows, explained_share, share_of_prior
 
 LEARNED_POOL_SIZE = 4
+MAX_POOL_SIZE = 1024
+MAX_NEURONS = 65_536  # Kuu takes an inner product for each pair of them.
+
+
+def check_sizes(count: int, pool_size: int, max_degree: int) -> None:
+    check_count(max_degree, "max_degree", 0, MAX_DEGREE)
+    check_count(pool_size, "pool_size", 1, MAX_POOL_SIZE)
+    check_count(count, "num_inducing", 1, MAX_FEATURES)
+    check_count(count * pool_size, "num_inducing × pool_size", 1, MAX_NEURONS)
 
 
 def start_neurons(
@@ -47,9 +55,9 @@ def start_neurons(
         sigma = Polynomial(np.bincount(expansion.degrees).tolist())
     if pool_size is None:
         pool_size = LEARNED_POOL_SIZE if isinstance(sigma, Learned) else 1
-    check_count(pool_size, "pool_size")
+    check_sizes(count, pool_size, max_degree or 0)
     rows = subsample(X, max(5000, 20 * count), rng)
-    centres = _centres(rows, expansion, count, pool_size, rng)
+    centres = _centres(_bulk(rows, expansion, count), expansion, count, pool_size, rng)
     if isinstance(sigma, Learned):
         return make(centres, None, sigma, max_degree, pool_size=pool_size)
 
@@ -96,6 +104,20 @@ def _lowest_ample_degree(expansion: RidgeExpansion, dim: int, count: int) -> int
     totals = accumulate(num_harmonics(dim, n) for n in degrees)
     ample = (n for n, total in zip(degrees, totals, strict=True) if n >= 2 and total >= count)
     return next(ample, degrees[-1])
+
+
+def _bulk(X: Array, expansion: RidgeExpansion, count: int) -> Array:
+    """The rows whose prior deviation is within Tukey's fence, if they outnumber the features.
+
+    K-means gives outliers centres of their own. Where k(x, x) grows, such a neuron has a large
+    variance that few batches inform, and one natural-gradient step can make q(u) indefinite.
+    """
+    e, deviation, _ = expansion.embed(tf.constant(X))
+    if expansion.sphere_dim is None and not expansion.is_stationary:
+        deviation = tf.sqrt(1 + tf.reduce_sum(tf.square(e), 1))
+    low, high = np.quantile(deviation, [0.25, 0.75])
+    bulk = X[deviation.numpy() <= high + 1.5 * (high - low)]
+    return bulk if len(np.unique(row_keys(bulk))) > count else X
 
 
 def _centres(

@@ -13,10 +13,9 @@ from ..expansions.layers import Layer, fixed_layer, learned_layer
 from ..expansions.ridge import RidgeExpansion, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer
 from ..inputs import Seed, as_matrix, check_count
-from ..kernels.zonal import MAX_DEGREE
-from .base import Features
+from .base import MAX_FEATURES, Features
 from .concatenated import per_summand
-from .neuron_starts import start_neurons
+from .neuron_starts import check_sizes, start_neurons
 
 LEARNED_DEGREE = 2
 FIXED_DEGREE = 10
@@ -55,10 +54,9 @@ class NeuronFeatures(Features):
         is_learned = isinstance(self.activation, Learned)
         if max_degree is None:
             max_degree = LEARNED_DEGREE if is_learned else FIXED_DEGREE
-        self.max_degree = check_count(max_degree, "max_degree", 0)
-        if max_degree > MAX_DEGREE:
-            raise ValueError(f"max_degree is at most {MAX_DEGREE}; 10 or less suits most data.")
         self.pool_size = check_count(pool_size, "pool_size")
+        check_sizes(max(len(W) // pool_size, 1), pool_size, max_degree)
+        self.max_degree = int(max_degree)
         if len(W) % pool_size:
             raise ValueError(f"W has {len(W)} rows, which is no multiple of pool_size={pool_size}.")
         if is_learned and offset is not None:
@@ -97,7 +95,7 @@ class NeuronFeatures(Features):
         def build(kernel: Kernel, count: int) -> Features:
             return start_neurons(cls, X, kernel, count, activation, rng, max_degree, pool_size)
 
-        return per_summand(X, kernel, num_inducing, build)
+        return per_summand(X, kernel, num_inducing, build, MAX_FEATURES)
 
     @property
     def num_inducing(self) -> int:
@@ -165,6 +163,7 @@ def _check_norm(norm: float, activation: ClosedForm) -> None:
     if norm > activation.max_norm * (1 + 1e-12):
         raise ValueError(
             f"A {type(activation).__name__} neuron is outside this kernel's RKHS once |w| exceeds "
-            f"{activation.max_norm:.3g}, and W has a row of length {norm:.3g}. Divide W and the "
-            f"lengthscales by {1.02 * norm / activation.max_norm:.3g}, or use a zonal kernel."
+            f"{activation.max_norm:.3g}, and W has a row of length {norm:.3g}. Divide W by "
+            f"{1.02 * norm / activation.max_norm:.3g} and make the features again, or use a zonal "
+            "kernel."
         )

@@ -12,10 +12,13 @@ import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
+from ..expansions.agreement import check_agreement, errors_from, probe_rows
+from ..expansions.remedies import remedy_for
 from ..inputs import Array, Seed, as_matrix, subsample
 from ..kernels.anova import Index, SparseANOVA
 from ..kernels.base import active_columns, fixed
 from ..kernels.finite_rank import FiniteRankKernel
+from ..polynomials.fusion import unfused
 from ..quadrature.fitting import check_rule
 from .base import Features
 from .concatenated import ConcatenatedFeatures, per_summand
@@ -48,7 +51,9 @@ class QuadratureFeatures(Features):
             sliced = active_columns(kernel, rows)
             if isinstance(kernel, FiniteRankKernel):
                 return BasisFeatures(kernel, sliced, count)
-            return WaveFeatures(*start_waves(kernel, rows, count, rule, rng), sliced.shape[1])
+            waves = WaveFeatures(*start_waves(kernel, rows, count, rule, rng), sliced.shape[1])
+            waves.check_kernel(kernel)  # The search saw only a frozen copy.
+            return waves
 
         features: Any = per_summand(X, kernel, num_inducing, build)
         if isinstance(features, ConcatenatedFeatures):
@@ -107,23 +112,33 @@ class WaveFeatures(QuadratureFeatures):
             return stacked
         return [*stacked, tf.convert_to_tensor(self.centre), self.window * self.scales[1]]
 
-    def _map(self, kernel: Kernel, function: Callable[..., tf.Tensor], *X: tf.Tensor) -> tf.Tensor:
-        """function(term, waves, its columns of X) for each term, as [S, ...]."""
-        stacked, is_anova = self._stacked(), isinstance(kernel, SparseANOVA)
+    def check_kernel(self, kernel: Kernel) -> None:
+        """Raise a TypeError unless these waves lie in the RKHS of `kernel`."""
+        is_anova = isinstance(kernel, SparseANOVA)
         shape = kernel.columns.shape if is_anova else (1, self.input_dim)
         made_for = (self.nodes.shape[0], self.form.input_dim)
         if shape != made_for or not self.form.serves(term_of(kernel, 0)):
             raise TypeError(
                 f"These features were made for another kernel than this {type(kernel).__name__}, "
-                "and give no bound with it. Call QuadratureFeatures.from_data with this one."
+                f"and give no bound with it. Make them anew. {remedy_for(kernel)}"
             )
+        if is_anova:
+            check_agreement(kernel, _errors_of_anova, self.input_dim)
+
+    def _map(self, kernel: Kernel, function: Callable[..., tf.Tensor], *X: tf.Tensor) -> tf.Tensor:
+        """function(term, waves, its columns of X) for each term, as [S, ...]."""
+        self.check_kernel(kernel)
+        stacked, is_anova = self._stacked(), isinstance(kernel, SparseANOVA)
 
         def one(index: Index) -> tf.Tensor:
             waves = Waves(*(tf.gather(values, index) for values in stacked))
             inputs = [kernel.inputs(rows, index) if is_anova else rows for rows in X]
             return function(term_of(kernel, index), waves, *inputs)
 
-        return kernel.map_terms(one) if is_anova else one(0)[None]
+        if not is_anova:
+            return one(0)[None]
+        with unfused():
+            return kernel.map_terms(one)
 
     def gram(self, kernel: Kernel) -> tf.Tensor:
         blocks = self._map(kernel, self.form.gram)
@@ -139,6 +154,13 @@ class WaveFeatures(QuadratureFeatures):
         values = self._map(kernel, self.form.evaluate, X)
         shape = [self.phases.shape.num_elements(), tf.shape(X)[0]]
         return _rows(tf.reshape(values, shape), self.kept)
+
+
+def _errors_of_anova(kernel: SparseANOVA, width: int, _: None) -> list[tf.Tensor]:
+    def expected(X: tf.Tensor) -> tf.Tensor:
+        return sum(kernel.term(i)(kernel.inputs(X, i)) for i in range(len(kernel.columns)))
+
+    return errors_from(kernel, probe_rows(width, 3.0), expected)
 
 
 def _rows(matrix: tf.Tensor, kept: Any) -> tf.Tensor:

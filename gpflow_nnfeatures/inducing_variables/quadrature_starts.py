@@ -8,10 +8,12 @@ import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
+from ..expansions.remedies import remedy_for
 from ..inputs import Array
 from ..kernels.anova import SparseANOVA
 from ..kernels.base import active_columns
 from ..quadrature.rule import RuleUnavailable
+from .base import MAX_FEATURES
 from .quadrature_waves import Form, Waves, form_for, term_of
 from .starts import checked_rows, share_of_prior
 
@@ -44,12 +46,12 @@ def start_waves(
         tables = [kernel.inputs(sliced, i).numpy() for i in range(len(widths))]
     if count < len(widths):
         raise ValueError(f"{len(widths)} subsets need num_inducing of at least {len(widths)}.")
-    counts = (1 + (count - len(widths)) * widths**2 // np.sum(widths**2)).tolist()
-    form = form_for(term_of(kernel, 0), tables[0].shape[1], max(counts))
-    if max(counts) > MAX_WAVES:
+    counts = [1 + (count - len(widths)) * int(w) ** 2 // int(np.sum(widths**2)) for w in widths]
+    form = form_for(kernel, tables[0].shape[1], max(counts))
+    if max(counts) > MAX_WAVES or sum(counts) > MAX_FEATURES:
         raise ValueError(
-            f"Placing waves takes cubic time and stops at {MAX_WAVES:,} per kernel or subset. "
-            "Ask for fewer, or use kernels.QuadratureKernel, which factorises nothing."
+            f"Placing waves takes cubic time and stops at {MAX_WAVES:,} per kernel or subset, and "
+            f"{MAX_FEATURES:,} in all. Ask for fewer. {remedy_for(kernel, waves=False)}"
         )
 
     is_many = len(widths) > MAX_SEARCHES

@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from gpflow.kernels import ArcCosine, Kernel, SquaredExponential
+from gpflow.kernels import Kernel, SquaredExponential
 
 from ..activations import Cos
 from ..expansions.layers import Layer, fixed_layer
+from ..expansions.remedies import EXPONENTIAL, SPHERICAL, remedy_for
 from ..expansions.ridge import ridge_expansion
 from ..inputs import Array
 from ..kernels.anova import Index, SparseANOVA
-from ..kernels.dot_product import CoshDotProduct, ExpDotProduct
-from ..kernels.zonal import MAX_DEGREE, ZonalKernel
+from ..kernels.dot_product import CoshDotProduct
+from ..polynomials.bases import MAX_DEGREE
+from ..polynomials.profiles import TINY
 from ..quadrature.frequencies import frequencies
 
 SINE = -np.pi / 2
@@ -54,9 +56,9 @@ class Windowed:
         self.is_even = isinstance(kernel, CoshDotProduct)
 
     def serves(self, kernel: Kernel) -> bool:
-        # A subclass of these may be any kernel at all.
-        served = (SquaredExponential, ExpDotProduct)
-        return type(kernel) in served or (self.is_even and type(kernel) is CoshDotProduct)
+        if not isinstance(kernel, EXPONENTIAL):
+            return False
+        return not ridge_expansion(kernel, self.input_dim).is_even or self.is_even
 
     def place(self, kernel: Kernel, X: Array, kind: str, count: int, rng: Any) -> Waves:
         if self.is_even:
@@ -83,14 +85,15 @@ class Windowed:
 
     def evaluate(self, kernel: Kernel, waves: Waves, X: tf.Tensor) -> tf.Tensor:
         w, v, _, scales, centre, phases = self._parts(kernel, waves)
-        x, spread = (X - centre) / kernel.lengthscales, 1 + w**2
+        e = kernel.scale(X)
+        x, spread = e - centre / kernel.lengthscales, 1 + w**2
         log_height = tf.reduce_sum(tf.math.log1p(2 * w**2) / 2 - tf.math.log(spread)) / 2
         heights = scales * tf.exp(log_height - tf.reduce_sum(v**2 / spread, 1) / 2)
         exponent = -tf.reduce_sum(x**2 / spread, 1) / 2
         if not isinstance(kernel, SquaredExponential):
-            exponent += tf.reduce_sum(kernel.scale(X) ** 2, 1) / 2
+            exponent += tf.reduce_sum(e**2, 1) / 2
         angles = tf.matmul(waves.nodes * (w / spread), x, transpose_b=True)
-        envelope = tf.sqrt(kernel.variance) * tf.exp(exponent)
+        envelope = tf.sqrt(kernel.variance + TINY) * tf.exp(exponent)
         return heights[:, None] * tf.cos(angles + phases[:, None]) * envelope
 
 
@@ -109,7 +112,7 @@ class Spherical:
 
     def serves(self, kernel: Kernel) -> bool:
         return (
-            isinstance(kernel, ZonalKernel | ArcCosine)
+            isinstance(kernel, SPHERICAL)
             and ridge_expansion(kernel, self.input_dim).sphere_dim == self.sphere_dim
         )
 
@@ -147,13 +150,13 @@ def term_of(kernel: Kernel, index: Index) -> Kernel:
 
 
 def form_for(kernel: Kernel, input_dim: int, count: int) -> Form:
-    if isinstance(kernel, ZonalKernel | ArcCosine):
-        return Spherical(kernel, input_dim, count)
-    if (form := Windowed(kernel, input_dim)).serves(kernel):
+    """The form of wave for the terms of `kernel`, which have `input_dim` columns."""
+    term = term_of(kernel, 0)
+    if isinstance(term, SPHERICAL):
+        return Spherical(term, input_dim, count)
+    if (form := Windowed(term, input_dim)).serves(term):
         return form
     raise TypeError(
-        f"Quadrature features give no bound with {type(kernel).__name__}: its RKHS holds no "
-        "sinusoids that we know. For a Matérn or rational quadratic kernel, pass "
-        "kernels.QuadratureKernel.from_data(X, kernel, num_features) here and to the model. For a "
-        "polynomial kernel use NeuronFeatures, and for any other InducingPoints."
+        f"Quadrature features give no bound with {type(term).__name__}: its RKHS holds no "
+        f"sinusoids that we know. {remedy_for(kernel)}"
     )

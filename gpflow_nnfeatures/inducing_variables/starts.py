@@ -22,8 +22,9 @@ def checked_rows(X: Any, kernel: Kernel) -> tuple[Array, RidgeExpansion]:
     expansion = ridge_expansion(kernel, X.shape[1])
     if isinstance(kernel, ExponentialGrowthKernel):
         # Beside a prior variance of e³⁶, float64 cannot see a noise of 1.
-        kernel.scale(tf.constant(X), max_exponent=36.0)
+        kernel.check_exponents(np.square(X / np.asarray(kernel.lengthscales)).sum(1), 36.0)
     expansion.embed(tf.constant(X))
+    ridge_expansion(kernel, X.shape[1], X)
     if expansion.sphere_dim is None or expansion.is_lifted:
         scaled = expansion.scale(tf.constant(X)).numpy()
         spread, centre = scaled.std(0), np.abs(scaled.mean(0))
@@ -35,7 +36,8 @@ def checked_rows(X: Any, kernel: Kernel) -> tuple[Array, RidgeExpansion]:
             warnings.warn(
                 f"X needs standardising: in the kernel's lengthscales, column {column} is centred "
                 f"{centre[column]:.3g} from zero with spread {spread[column]:.3g}, and training "
-                "from there tends to stall. Subtract each column's mean and divide by its spread.",
+                "from there tends to stall. Subtract each column's mean and divide by its spread, "
+                "and start the lengthscales near 1.",
                 stacklevel=2,
             )
     return X, expansion

@@ -8,12 +8,16 @@ import numpy as np
 import tensorflow as tf
 from gpflow.base import TensorData, TensorType
 from gpflow.kernels.base import ActiveDims
+from scipy import sparse
 
-from ..inputs import Array, as_matrix, check_columns
+from ..inputs import Array, as_floats, as_matrix, check_columns
 from .transforms import SlowSoftplus
 
 # Our code never branches on a tensor in Python, and AutoGraph's rewriting would cost seconds.
 do_not_convert = tf.autograph.experimental.do_not_convert
+
+LARGE_VARIANCE = 1e3
+NUGGET = 1e-10
 
 
 def require_float64() -> None:
@@ -25,18 +29,28 @@ def require_float64() -> None:
 
 
 def as_tensor(X: Any) -> tf.Tensor:
-    if hasattr(X, "to_numpy"):
-        X = X.to_numpy(np.float64)
-    # Without the hint, TensorFlow reads a list as float32.
+    """Any dense array or table in float64, with NaN for each missing or masked value."""
+    if isinstance(X, tf.SparseTensor):
+        raise ValueError("X is a sparse tensor. Pass `tf.sparse.to_dense(X)`.")
+    if not _is_tensorflows(X):
+        X = as_floats(X)
     return tf.cast(tf.convert_to_tensor(X, dtype_hint=tf.float64), tf.float64)
+
+
+def _is_tensorflows(X: Any) -> bool:
+    """Tensors, lists that hold any, and whatever only TensorFlow converts, as GPflux's draws."""
+    if isinstance(X, list | tuple):
+        return any(map(tf.is_tensor, tf.nest.flatten(X)))
+    return not (isinstance(X, np.ndarray) or hasattr(X, "to_numpy") or sparse.issparse(X))
 
 
 def active_columns(kernel: gpflow.kernels.Kernel, X: Any) -> Array:
     """The columns of the user's data that `kernel` sees, as a clean matrix."""
     X = as_matrix(X)
     dims = kernel.active_dims
-    if not isinstance(dims, slice) and np.max(dims) >= X.shape[1]:
-        raise ValueError(f"active_dims names column {np.max(dims)}, but X has {X.shape[1]}.")
+    for column in () if isinstance(dims, slice) else (np.max(dims), np.min(dims)):
+        if not -X.shape[1] <= column < X.shape[1]:
+            raise ValueError(f"active_dims names column {column}, but X has {X.shape[1]}.")
     X = X[:, dims]
     check_columns(X.shape[1], getattr(kernel, "input_dim", None))
     return X
@@ -84,11 +98,14 @@ class SlicingKernel(gpflow.kernels.Kernel):
         presliced: bool = False,
     ) -> tf.Tensor:
         X = self._prepare(X, presliced)
-        if full_cov:
-            return self._K(X, None if X2 is None else self._prepare(X2, presliced))
-        if X2 is not None:
+        if X2 is None:
+            return self._with_nugget(self._K(X, None) if full_cov else self._K_diag(X), full_cov)
+        if not full_cov:
             raise ValueError("`full_cov=False` gives the diagonal of K(X, X): leave X2 out.")
-        return self._K_diag(X)
+        return self._K(X, self._prepare(X2, presliced))
+
+    def _with_nugget(self, K: tf.Tensor, full_cov: bool) -> tf.Tensor:
+        return K
 
     def K(self, X: TensorType, X2: TensorType | None = None) -> tf.Tensor:
         return self(X, X2)
@@ -108,7 +125,11 @@ def outer(a: tf.Tensor, b: tf.Tensor | None) -> tf.Tensor:
 
 
 class ScaledKernel(SlicingKernel):
-    """A kernel with GPflow's `variance` and `lengthscales`."""
+    """A kernel with GPflow's `variance` and `lengthscales`, whose k(x, x) has no upper limit.
+
+    Rounding in a large k(x, x) outgrows GPflow's absolute jitter. Choleskys then fail, and an
+    optimizer climbs the rounding error. So the part above `LARGE_VARIANCE` gets white noise.
+    """
 
     def __init__(
         self,
@@ -130,6 +151,11 @@ class ScaledKernel(SlicingKernel):
 
     def scale(self, X: tf.Tensor) -> tf.Tensor:
         return X if self.lengthscales is None else X / self.lengthscales
+
+    def _with_nugget(self, K: tf.Tensor, full_cov: bool) -> tf.Tensor:
+        diagonal = tf.linalg.diag_part(K) if full_cov else K
+        diagonal += NUGGET * tf.nn.relu(diagonal - LARGE_VARIANCE)
+        return tf.linalg.set_diag(K, diagonal) if full_cov else diagonal
 
 
 def fixed(value: Any) -> gpflow.Parameter:

@@ -18,6 +18,8 @@ from ..polynomials.profiles import sine_and_angle, taylor_coefficients
 from .base import positive_parameter
 from .zonal import ZonalKernel
 
+MAX_DEPTH = 100
+
 Moments = tuple[Any, Any]
 
 
@@ -53,7 +55,12 @@ class _NetworkProfile:
     def __call__(self, t: tf.Tensor, weight: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
         k = tangent = weight * t + bias
         q = tangent_diag = weight + bias
-        for _ in range(self.depth):
+        for layer in range(self.depth):
+            if layer and self.activation == "relu":
+                # ReLU is homogeneous, so this changes nothing but keeps q from overflowing.
+                k, tangent, tangent_diag, bias, q = (
+                    x / q for x in (k, tangent, tangent_diag, bias, q)
+                )
             (value, slope), (value_diag, slope_diag) = _MOMENTS[self.activation](k, q)
             k, q = weight * value + bias, weight * value_diag + bias
             tangent = k + weight * slope * tangent
@@ -62,7 +69,7 @@ class _NetworkProfile:
 
 
 class NeuralKernel(ZonalKernel):
-    """`depth` counts hidden layers. A `bias_variance` of 0 stays 0; a positive one is trained."""
+    """`depth` counts hidden layers, up to 100. A `bias_variance` of 0 stays 0; others train."""
 
     is_tangent: ClassVar[bool]
     is_normalised = True
@@ -81,7 +88,7 @@ class NeuralKernel(ZonalKernel):
             raise ValueError(f"The kernel's activation is 'relu' or 'erf', not {activation!r}.")
         super().__init__(input_dim, **kwargs)
         self.activation = activation
-        self.depth = check_count(depth, "depth")
+        self.depth = check_count(depth, "depth", 1, MAX_DEPTH)
         self.tau = _NetworkProfile(activation, self.depth, self.is_tangent)
         # Without biases ReLU is homogeneous, and the weights' scale cancels.
         shapes_tau = activation != "relu" or bias_variance != 0

@@ -17,8 +17,10 @@ from scipy.special import gammaln
 
 from ..checks import require
 from ..inputs import check_count
+from ..polynomials.bases import MAX_DEGREE
 from ..polynomials.profiles import (
     NUM_TAYLOR_TERMS,
+    TINY,
     Profile,
     gegenbauer_coefficients,
     safe_sqrt,
@@ -27,7 +29,9 @@ from ..polynomials.profiles import (
 from ..polynomials.series import series
 from .base import ScaledKernel, inner, outer, positive_parameter
 
-MAX_DEGREE = 64
+MAX_HARMONIC_DEGREE = 1024
+MAX_COLUMNS = 1_000_000
+MIN_CHORDAL_LENGTHSCALE = 1e-30  # Softplus can round to 0.
 
 
 def lift(X: tf.Tensor, last: Any = 1.0) -> tuple[tf.Tensor, tf.Tensor]:
@@ -51,7 +55,12 @@ class ZonalKernel(ScaledKernel):
     τ must have a non-negative power series, and is divided by τ(1). It is also called on complex t
     inside the unit disc, with the shape parameters cast to match.
 
-    `lengthscales` defaults to one per column, each starting at 1.
+    :param input_dim: the number of columns that the kernel sees.
+    :param variance: k(x, x) at the origin, or anywhere on the sphere.
+    :param lengthscales: a number, or one per column. Each column starts at 1 if left out.
+    :param on_sphere: whether rows are unit vectors, which are not lifted.
+    :param active_dims: the columns that the kernel sees, as in GPflow.
+    :param name: the module's name.
     """
 
     tau: Callable[..., tf.Tensor]
@@ -68,11 +77,11 @@ class ZonalKernel(ScaledKernel):
         active_dims: ActiveDims | None = None,
         name: str | None = None,
     ) -> None:
-        input_dim = check_count(input_dim, "input_dim", 2 if on_sphere else 1)
+        input_dim = check_count(input_dim, "input_dim", 2 if on_sphere else 1, MAX_COLUMNS)
         if on_sphere and lengthscales is not None:
             raise ValueError(
                 "`lengthscales` would move rows off the sphere. Drop it or `on_sphere`; "
-                "`chordal_lengthscale` sets the width of a kernel on the sphere."
+                "there, ZonalMatern and ZonalSquaredExponential take a `chordal_lengthscale`."
             )
         if not on_sphere and lengthscales is None:
             lengthscales = np.ones(input_dim)
@@ -96,6 +105,7 @@ class ZonalKernel(ScaledKernel):
 
     def coefficients(self, degree: int) -> tf.Tensor:
         """Lower bounds on c₀..c_degree in τ = Σ cₙPₙ."""
+        check_count(degree, "degree", 0, MAX_HARMONIC_DEGREE)
         taylor = self.taylor_coefficients()
         return gegenbauer_coefficients(self.profile(), taylor, self.sphere_dim, degree)
 
@@ -103,7 +113,7 @@ class ZonalKernel(ScaledKernel):
         """Sliced rows as unit vectors e(x), and their amplitudes a(x) = √k(x, x)."""
         if not self.on_sphere:
             direction, length = lift(self.scale(X))
-            return direction, tf.sqrt(self.variance) * length
+            return direction, self._amplitude() * length
         length = tf.sqrt(tf.reduce_sum(tf.square(X), -1))
         distance = tf.reduce_max(tf.abs(length - 1))
         # The tolerance admits rows that were normalised in float32 or saved with five decimals.
@@ -113,7 +123,11 @@ class ZonalKernel(ScaledKernel):
             "Divide each row by its length, or drop on_sphere to have rows lifted.",
             distance,
         )
-        return X / length[..., None], tf.sqrt(self.variance) * tf.ones_like(length)
+        return X / length[..., None], self._amplitude() * tf.ones_like(length)
+
+    def _amplitude(self) -> tf.Tensor:
+        # A long trial step can round the variance to 0, where its root has no slope.
+        return tf.sqrt(self.variance + TINY)
 
     def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
         e, a = self.embed(X)
@@ -128,16 +142,26 @@ class ZonalKernel(ScaledKernel):
 
 
 class ChordalKernel(ZonalKernel):
-    """A stationary kernel of the chord √(2 − 2t), in units of `chordal_lengthscale`."""
+    """A stationary kernel of the chord √(2 − 2t), in units of `chordal_lengthscale`.
+
+    :param input_dim: the number of columns that the kernel sees.
+    :param chordal_lengthscale: the kernel's width on the sphere.
+    :param kwargs: as for `ZonalKernel`. If the lift's `lengthscales` are left out, they start at
+        √input_dim and `variance` at ½. Then k(x, x) averages 1 on standardised rows, as a stock
+        kernel's does. Natural gradients diverge under a much larger prior.
+    """
 
     is_normalised = True
 
     def __init__(self, input_dim: int, *, chordal_lengthscale: float = 1.0, **kwargs: Any) -> None:
+        if kwargs.get("lengthscales") is None and not kwargs.get("on_sphere"):
+            width = check_count(input_dim, "input_dim", 1, MAX_COLUMNS)
+            kwargs = {"variance": 0.5, **kwargs, "lengthscales": np.full(width, np.sqrt(width))}
         super().__init__(input_dim, **kwargs)
         self.chordal_lengthscale = positive_parameter(chordal_lengthscale, "chordal_lengthscale")
 
     def shape_parameters(self) -> tuple[Any, ...]:
-        return (self.chordal_lengthscale,)
+        return (self.chordal_lengthscale + MIN_CHORDAL_LENGTHSCALE,)
 
 
 def _matern12(t: tf.Tensor, lengthscale: tf.Tensor) -> tf.Tensor:
@@ -178,7 +202,7 @@ class ZonalSquaredExponential(ChordalKernel):
     def taylor_coefficients(self) -> tf.Tensor:
         # The Poisson weights keep their relative accuracy where Cauchy's formula gives noise.
         j = np.arange(NUM_TAYLOR_TERMS, dtype=float)
-        log_rate = -2 * tf.math.log(self.chordal_lengthscale)
+        log_rate = -2 * tf.math.log(self.shape_parameters()[0])
         return tf.exp(j * log_rate - tf.exp(log_rate) - gammaln(j + 1))
 
 
@@ -196,9 +220,7 @@ class ZonalSpectrum(ZonalKernel):
         self, input_dim: int, max_degree: int, masses: TensorData | None = None, **kwargs: Any
     ) -> None:
         super().__init__(input_dim, **kwargs)
-        self.max_degree = check_count(max_degree, "max_degree")
-        if max_degree > MAX_DEGREE:
-            raise ValueError(f"max_degree is at most {MAX_DEGREE}. ZonalMatern has every degree.")
+        self.max_degree = check_count(max_degree, "max_degree", 1, MAX_DEGREE)
         if masses is None:
             masses = 1 / np.arange(1.0, max_degree + 2) ** 2
         if np.shape(masses) != (max_degree + 1,):

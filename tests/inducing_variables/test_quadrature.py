@@ -254,7 +254,7 @@ def test_one_row_or_feature(name, rows, count):
     ],
 )
 def test_other_kernels_are_refused_with_a_remedy(kernel):
-    with pytest.raises(TypeError, match=r"QuadratureKernel.*NeuronFeatures"):
+    with pytest.raises(TypeError, match=r"no bound.*With this kernel use"):
         QuadratureFeatures.from_data(X, kernel, 10)
 
 

@@ -1,0 +1,144 @@
+"""A kernel that a user has changed is served only while features give a bound with it."""
+
+import gpflow
+import numpy as np
+import pytest
+import tensorflow as tf
+from gpflow.covariances import Kuf, Kuu
+
+from gpflow_nnfeatures import kernels
+from tests.contract import assert_valid_bound, regression_data
+from tests.pairs import FAMILIES, KERNELS, Pair
+
+pytestmark = pytest.mark.usefixtures("no_shape_checks")
+X, Y = regression_data(20, 2)
+
+
+def subclassed(kernel, name, method):
+    kernel.__class__ = type("Changed", (type(kernel),), {name: method})
+
+
+def overridden(kernel, name, method):
+    setattr(kernel, name, lambda *args, **kwargs: method(kernel, *args, **kwargs))
+
+
+def scaled(name, factor, kernel):
+    """The present method `name`, times `factor(kernel)`."""
+    original = getattr(type(kernel), name)
+    return lambda self, *args, **kwargs: factor(self) * original(self, *args, **kwargs)
+
+
+CASES = [
+    (Pair("learned", "se"), "scaled_squared_euclid_dist"),
+    (Pair("cos", "exp"), "tau"),
+    (Pair("learned", "polynomial"), "K_diag"),
+    (Pair("learned", "power-series"), "tau"),
+    (Pair("harmonics", "arccosine1"), "_J"),
+    (Pair("harmonics", "matern32"), "_K"),
+    (Pair("relu", "zonal-se"), "taylor_coefficients"),
+    (Pair("quadrature", "se"), "K_r2"),
+    (Pair("quadrature", "ntk-relu"), "K"),
+    (Pair("quadrature", "anova-se"), "term_K"),
+    (Pair("quadrature", "rule:matern32"), "_K_diag"),
+]
+
+
+@pytest.mark.parametrize("change", [subclassed, overridden])
+@pytest.mark.parametrize(("pair", "name"), CASES, ids=str)
+def test_any_hook_is_refused_if_it_changes_values_and_served_if_not(pair, name, change):
+    features, kernel = pair.build(X, 4)
+    harmless, harmful = (scaled(name, lambda _, f=f: f, kernel) for f in (1.0, 1.01))
+    true = Kuf(features, kernel, X)
+    change(kernel, name, harmless)
+    np.testing.assert_array_equal(Kuf(features, kernel, X), true)
+    change(kernel, name, harmful)
+    with pytest.raises(TypeError, match=f"redefines {name}.*InducingPoints"):
+        Kuf(features, kernel, X)
+
+
+class Warped(gpflow.kernels.SquaredExponential):
+    def __call__(self, X, X2=None, *, full_cov=True, presliced=False):
+        X, X2 = (A if A is None or presliced else tf.tanh(A) for A in (X, X2))
+        return super().__call__(X, X2, full_cov=full_cov, presliced=presliced)
+
+
+class SquaredVariance(gpflow.kernels.SquaredExponential):
+    """The same as its base until the variance leaves 1."""
+
+    def K_r2(self, r2):
+        return self.variance * super().K_r2(r2)
+
+
+class Floored(gpflow.kernels.SquaredExponential):
+    """The same as its base for any lengthscale near the first."""
+
+    def K_r2(self, r2):
+        return super().K_r2(r2 * tf.minimum(self.lengthscales / 0.1, 1.0))
+
+
+class Unnormalised(kernels.ZonalSquaredExponential):
+    @staticmethod
+    def tau(t, lengthscale):
+        return tf.exp(t / lengthscale**2)
+
+
+class Mixed(gpflow.kernels.RationalQuadratic, gpflow.kernels.SquaredExponential):
+    pass
+
+
+class Mean(gpflow.kernels.Sum):
+    _reduce = property(lambda self: lambda parts: tf.add_n(parts) / len(parts))
+
+
+def without_variance():
+    kernel = gpflow.kernels.SquaredExponential()
+    kernel.K_r2 = lambda r2: tf.exp(-r2 / 2)
+    return kernel
+
+
+@pytest.mark.parametrize("family", ["learned", "quadrature"])
+@pytest.mark.parametrize(
+    "make",
+    [
+        Warped,
+        SquaredVariance,
+        Floored,
+        Mixed,
+        without_variance,
+        lambda: Unnormalised(2),
+        lambda: Mean([KERNELS["se"](2), KERNELS["exp"](2)]),
+    ],
+)
+def test_changes_that_hide_from_a_simple_comparison_are_refused(make, family):
+    with pytest.raises(TypeError, match="no bound"):
+        FAMILIES[family](X, make(), 4)
+
+
+def test_a_traced_step_is_checked_and_gains_no_ops():
+    class Stretched(gpflow.kernels.SquaredExponential):
+        factor = 1.0
+
+        def scaled_squared_euclid_dist(self, X, X2=None):
+            return self.factor * super().scaled_squared_euclid_dist(X, X2)
+
+    features = Pair("learned", "se").build(X, 4)[0]
+
+    def num_ops(kernel):
+        step = tf.function(lambda: (Kuu(features, kernel), Kuf(features, kernel, X)))
+        return len(step.get_concrete_function().graph.get_operations())
+
+    kernel = Stretched()
+    assert num_ops(kernel) == num_ops(gpflow.kernels.SquaredExponential())
+    assert_valid_bound(gpflow.models.SGPR((X, Y), kernel, features))
+    kernel.factor = 2.0
+    with pytest.raises(TypeError, match="no bound"):
+        num_ops(kernel)
+
+
+def test_the_terms_of_a_traced_anova_are_checked():
+    subsets = [[0], [1]]
+    kernel = kernels.SparseANOVA(subsets, gpflow.kernels.SquaredExponential())
+    features = FAMILIES["quadrature"](X, kernel, 4)
+    changed = kernels.SparseANOVA(subsets, SquaredVariance())
+    with pytest.raises(TypeError, match="no bound"):
+        tf.function(lambda: Kuu(features, changed))()
