@@ -1,7 +1,7 @@
 """Neurons, quadrature features and spherical harmonics as inducing variables for GPflow."""
 
-# Importing `covariances` and `posteriors` registers our features with GPflow.
-from . import activations, covariances, kernels, plotting, posteriors, quadrature
+# Importing `covariances`, `posteriors` and `last_layer` registers our features with GPflow.
+from . import activations, covariances, kernels, last_layer, plotting, posteriors, quadrature
 from .diagnostics import diagnose
 from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.harmonics import SphericalHarmonicFeatures
@@ -25,6 +25,7 @@ __all__ = [
     "from_network",
     "kernel_ridge",
     "kernels",
+    "last_layer",
     "neurons_from_layer",
     "nystrom_residual",
     "plotting",

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from .inputs import num_rows, take_rows
+from .checks import with_shape
+from .inputs import Array, num_rows, take_rows
 
 BATCH_ROWS = 1024
 
@@ -19,6 +20,11 @@ def in_batches(function: Callable[..., Any], *tables: Any, size: int = BATCH_ROW
         return function(*tables)
     results = [function(*(take_rows(A, slice(i, i + size)) for A in tables)) for i in starts]
     return tf.nest.map_structure(lambda *parts: tf.concat(parts, 0), *results)
+
+
+def array_in_batches(function: Callable[[tf.Tensor], tf.Tensor], X: Array) -> Array:
+    """The same from a float64 array to an array."""
+    return in_batches(lambda rows: function(tf.constant(rows)), X).numpy()
 
 
 def _in_a_graph(function: Callable[..., Any], tables: tuple[Any, ...], size: int) -> Any:
@@ -37,6 +43,6 @@ def _in_a_graph(function: Callable[..., Any], tables: tuple[Any, ...], size: int
 
     def joined(result: tf.Tensor) -> tf.Tensor:
         flat = tf.reshape(result, tf.concat([[num_batches * length], tf.shape(result)[2:]], 0))
-        return tf.ensure_shape(flat[:count], tables[0].shape[:1] + result.shape[2:])
+        return with_shape(flat[:count], tables[0].shape[:1] + result.shape[2:])
 
     return tf.nest.map_structure(joined, results)

@@ -17,7 +17,7 @@ from .kernels.base import as_tensor, do_not_convert
 @do_not_convert
 def Kuu_features(features: Features, kernel: Kernel, *, jitter: float = 0.0) -> tf.Tensor:
     """[M, M]."""
-    kernel = features.covered(kernel)
+    kernel = features.innermost(kernel)
     gram = features.gram(kernel)
     if features.is_orthonormal(kernel):
         return gram  # Jitter would only loosen the bound.
@@ -32,6 +32,8 @@ def Kuf_features(features: Features, kernel: Kernel, Xnew: TensorType) -> tf.Ten
     check_slicing(kernel, X.shape[-1])
     check_sum(kernel, X.shape[-1])
     kernel = features.covered(kernel)
+    if features.is_last_layer(kernel):
+        return Kuf(features, kernel.kernel, kernel.embed(kernel.sliced(X)))
     X = features.slice(kernel, X)
     if X.shape.rank == 2:
         return features.evaluate(kernel, X)

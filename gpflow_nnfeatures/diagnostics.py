@@ -6,18 +6,19 @@ from typing import Any
 import gpflow
 import numpy as np
 import tensorflow as tf
-from gpflow.conditionals import conditional
 from gpflow.covariances import Kuu
 from gpflow.kernels import Kernel
+from gpflow.posteriors import create_posterior
 
 from .activations import Learned
 from .expansions.layers import TAPER
 from .expansions.ridge import ridge_expansion
 from .inducing_variables.harmonics import SphericalHarmonicFeatures
 from .inducing_variables.neurons import NeuronFeatures
-from .inputs import Array, as_data, as_matrix
+from .inputs import Array
 from .inspection import leaves, spectra, truncation_errors
 from .kernels.quadrature import QuadratureKernel
+from .models import on_matrices
 
 MAX_ROWS = 2000
 NUM_DEGREES = 8
@@ -66,14 +67,16 @@ def diagnose(model: gpflow.models.GPModel, X: Any, Y: Any = None) -> Diagnosis:
     """
     if not hasattr(model, "inducing_variable"):
         raise TypeError(f"diagnose takes a sparse model such as SVGP, not {type(model).__name__}.")
-    X, Y = (as_matrix(X), None) if Y is None else as_data((X, Y))
+    model, X, Y = on_matrices(model, X, Y)
     rows = np.random.default_rng(0).permutation(len(X))[:MAX_ROWS]
     X, Y = X[rows], None if Y is None else Y[rows]
     inducing, kernel = model.inducing_variable, model.kernel
 
     zeros = tf.zeros([inducing.num_inducing, model.num_latent_gps], tf.float64)
     residual, prior = (
-        conditional(tf.constant(X), inducing, kernel, zeros, q_sqrt=q_sqrt, white=True)[1].numpy()
+        create_posterior(kernel, inducing, zeros, q_sqrt, True, precompute_cache=None)
+        .fused_predict_f(tf.constant(X))[1]
+        .numpy()
         for q_sqrt in (None, zeros + 1)
     )
     jitter = gpflow.default_jitter()
@@ -85,8 +88,8 @@ def diagnose(model: gpflow.models.GPModel, X: Any, Y: Any = None) -> Diagnosis:
         num_redundant=int(np.sum(eigenvalues < jitter)),
     )
     _advise_on_size(report, model, X, prior)
-    for part, summand in leaves(inducing, kernel):
-        _inspect(report, part, summand, X)
+    for leaf in leaves(inducing, kernel, X):
+        _inspect(report, *leaf)
     report.advice = list(dict.fromkeys(report.advice))
     print(report)
     return report

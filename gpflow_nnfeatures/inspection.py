@@ -16,21 +16,31 @@ from .inducing_variables.base import Features
 from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.neurons import NeuronFeatures
 from .inputs import Array
+from .kernels.base import active_columns
+from .kernels.deep import DeepKernel
 from .networks.export import RidgeActivation
 from .networks.hidden_layer import column_distances
 
 
-def leaves(inducing: Any, kernel: Kernel) -> Iterator[tuple[Any, Kernel]]:
-    """Each single family in a model, with the single kernel that it covers."""
-    if isinstance(inducing, gpflow.inducing_variables.MultioutputInducingVariables):
+def leaves(inducing: Any, kernel: Kernel, X: Any = None) -> Iterator[tuple[Any, Kernel, Any]]:
+    """Each single family in a model, the single kernel that it covers, and X as that sees it."""
+    is_wrapper = isinstance(inducing, gpflow.inducing_variables.MultioutputInducingVariables)
+    if isinstance(inducing, Features):
+        kernel = inducing.covered(kernel)
+    if isinstance(kernel, DeepKernel) and (
+        is_wrapper or (isinstance(inducing, Features) and inducing.is_last_layer(kernel))
+    ):
+        h = None if X is None else kernel.embed(tf.constant(active_columns(kernel, X))).numpy()
+        yield from leaves(inducing, kernel.kernel, h)
+    elif is_wrapper:
         parts, kernels = inducing.inducing_variables, kernel.latent_kernels
         for i in range(max(len(parts), len(kernels))):
-            yield from leaves(parts[i % len(parts)], kernels[i % len(kernels)])
+            yield from leaves(parts[i % len(parts)], kernels[i % len(kernels)], X)
     elif isinstance(inducing, ConcatenatedFeatures):
         for part, (_, summand) in zip(inducing.parts, inducing.part_kernels(kernel), strict=True):
-            yield from leaves(part, summand)
+            yield from leaves(part, summand, X)
     else:
-        yield inducing, inducing.covered(kernel) if isinstance(inducing, Features) else kernel
+        yield inducing, kernel, X
 
 
 class Spectra(NamedTuple):

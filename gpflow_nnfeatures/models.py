@@ -4,9 +4,9 @@ A stock model expects standardised float64 arrays, all in one batch. These two f
 as people have them, so their result must too. The mathematics is GPflow's, unchanged.
 """
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import gpflow
@@ -14,9 +14,21 @@ import numpy as np
 import tensorflow as tf
 from gpflow.base import MeanAndVariance
 from gpflow.posteriors import PrecomputeCacheType
+from gpflow.utilities import assert_params_false
 
 from .batches import in_batches
-from .inputs import Array, Names, as_floats, as_matrix, as_pair, common_length, num_rows, take_rows
+from .inputs import (
+    Array,
+    Names,
+    as_data,
+    as_floats,
+    as_matrix,
+    as_pair,
+    check_columns,
+    common_length,
+    num_rows,
+    take_rows,
+)
 from .kernels.base import as_tensor, do_not_convert
 
 BATCH_ENTRIES = 2**21
@@ -64,28 +76,26 @@ class FittedSVGP(gpflow.models.SVGP):
     def predict_f(
         self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
-        posterior = self.posterior(PrecomputeCacheType.NOCACHE)
-        return posterior.fused_predict_f(Xnew, full_cov, full_output_cov)
+        return self._by_rows(self._latent, Xnew, full_cov, full_output_cov)
 
     @do_not_convert
     def predict_y(
         self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
-        return self._by_rows(super().predict_y, Xnew, full_cov, full_output_cov)
+        assert_params_false(self.predict_y, full_cov=full_cov, full_output_cov=full_output_cov)
+        return self._map(lambda X: self.likelihood.predict_mean_and_var(X, *self._latent(X)), Xnew)
 
     @do_not_convert
     def predict_log_density(
         self, data: Any, full_cov: bool = False, full_output_cov: bool = False
     ) -> tf.Tensor:
-        stock = partial(super().predict_log_density, full_cov=full_cov)
-        return self._map(lambda *rows: stock(rows, full_output_cov=full_output_cov), *self._xy(data))
+        method = self.likelihood.predict_log_density
+        assert_params_false(method, full_cov=full_cov, full_output_cov=full_output_cov)
+        return self._score(method, data)
 
     @do_not_convert
     def elbo(self, data: Any) -> tf.Tensor:
-        def expectations(X: tf.Tensor, Y: tf.Tensor) -> tf.Tensor:
-            return self.likelihood.variational_expectations(X, *self.predict_f(X), Y)
-
-        values = self._map(expectations, *self._xy(data))
+        values = self._score(self.likelihood.variational_expectations, data)
         total = self.num_data * tf.reduce_mean(values) if self.num_data else tf.reduce_sum(values)
         return total - self.prior_kl()
 
@@ -112,7 +122,7 @@ class FittedSVGP(gpflow.models.SVGP):
         shape = tf.concat([tf.shape(mean), [1 if num_samples is None else num_samples]], 0)
         noise = tf.random.normal(shape, dtype=tf.float64)
         if full_cov:
-            X = self.reader.inputs(Xnew)
+            X = as_tensor(self.reader.inputs(Xnew))
             kernels = getattr(self.kernel, "latent_kernels", [self.kernel])
             prior = tf.stack([kernel(X, full_cov=False) for kernel in kernels], -2)
             # The posterior is a difference, so it carries the rounding of the prior.
@@ -127,11 +137,18 @@ class FittedSVGP(gpflow.models.SVGP):
     def posterior(self, precompute_cache: Any = PrecomputeCacheType.TENSOR) -> Any:
         return _Posterior(self, super().posterior(precompute_cache))
 
-    def _xy(self, data: Any) -> tuple[Any, Any]:
+    def _latent(self, X: tf.Tensor, full_cov: bool = False, outputs: bool = False) -> Any:
+        """GPflow's `predict_f`, for rows that have been read already."""
+        return super().posterior(PrecomputeCacheType.NOCACHE).fused_predict_f(X, full_cov, outputs)
+
+    def _score(self, method: Callable[..., tf.Tensor], data: Any) -> tf.Tensor:
         X, Y = as_pair(data)
-        if not (tf.is_tensor(X) or tf.is_tensor(Y)):
+        if not (tf.is_symbolic_tensor(X) or tf.is_symbolic_tensor(Y)):
             common_length(X, Y)
-        return X, as_tensor(self.reader.targets(Y))
+        Y = as_tensor(self.reader.targets(Y))
+        if isinstance(self.likelihood, gpflow.likelihoods.ScalarLikelihood):
+            check_columns(Y.shape[-1], self.num_latent_gps, "Y")
+        return self._map(lambda X, Y: method(X, *self._latent(X), Y), X, Y)
 
     def _by_rows(self, predict: Callable[..., Any], X: Any, full_cov: bool, outputs: bool) -> Any:
         if full_cov:
@@ -152,6 +169,17 @@ class FittedSVGP(gpflow.models.SVGP):
             return function(as_tensor(self.reader.inputs(batch, first_row=start)), *Y)
 
         return in_batches(read_and_apply, np.arange(num_rows(X)), *Y, size=size)
+
+
+def on_matrices(model: Any, X: Any, Y: Any = None) -> tuple[Any, Array, Any]:
+    """X and any Y as the matrices that `model` works on, and a view of it that takes those."""
+    if not isinstance(model, FittedSVGP):
+        return (model, as_matrix(X), None) if Y is None else (model, *as_data((X, Y)))
+    if Y is not None:
+        common_length(X, Y)
+    view = copy.copy(model)
+    view.reader = Reader(model.reader.width)
+    return view, as_matrix(model.reader.inputs(X)), None if Y is None else model.reader.targets(Y)
 
 
 class _Posterior(gpflow.Module):

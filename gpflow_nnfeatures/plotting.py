@@ -11,9 +11,10 @@ from .expansions.layers import TAPER
 from .expansions.ridge import ridge_expansion
 from .inducing_variables.neurons import NeuronFeatures
 from .inducing_variables.quadrature import WaveFeatures
-from .inputs import Array, as_data
+from .inputs import Array
 from .inspection import leaves, profiles, spectra
 from .kernels.quadrature import QuadratureKernel
+from .models import on_matrices
 from .quadrature import Rule
 
 if TYPE_CHECKING:
@@ -30,10 +31,13 @@ def _axes(ax: "Axes | None", **labels: str) -> "Axes":
 
 
 def _neurons(model: GPModel) -> tuple[NeuronFeatures, Kernel]:
-    for part, kernel in leaves(model.inducing_variable, model.kernel):
+    for part, kernel, _ in leaves(model.inducing_variable, model.kernel):
         if isinstance(part, NeuronFeatures):
             return part, kernel
-    raise TypeError("This picture is of NeuronFeatures, and the model has none.")
+    raise TypeError(
+        "This picture is of NeuronFeatures, and the model has none. Under a DeepKernel, pass "
+        "`activation` or `max_degree` to `from_data` to get them."
+    )
 
 
 def plot_spectrum(model: GPModel, max_degree: int = 10, ax: "Axes | None" = None) -> "Axes":
@@ -98,7 +102,7 @@ def plot_fit(model: GPModel, X: Any, Y: Any, output: int = 0, ax: "Axes | None" 
 
     One column gets the mean and 95% bands. Two get the mean in colour, and contours of f's sd.
     """
-    X, Y = as_data((X, Y))
+    model, X, Y = on_matrices(model, X, Y)
     if X.shape[1] > 2:
         raise ValueError(f"plot_fit draws 1 or 2 columns, not {X.shape[1]}. Try plot_calibration.")
     margin = 0.2 * np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1)
@@ -131,7 +135,7 @@ def plot_fit(model: GPModel, X: Any, Y: Any, output: int = 0, ax: "Axes | None" 
 
 def plot_calibration(model: GPModel, X: Any, Y: Any, ax: "Axes | None" = None) -> "Axes":
     """For regression: how many held-out targets fall in each central interval of `predict_y`."""
-    X, Y = as_data((X, Y))
+    model, X, Y = on_matrices(model, X, Y)
     blocks = [model.predict_y(rows) for rows in np.array_split(X, 1 + len(X) // 4096)]
     mean, variance = np.concatenate(blocks, 1)
     if mean.shape != Y.shape:

@@ -52,7 +52,7 @@ class OrthonormalPosterior(IndependentPosteriorSingleOutput):
 
 @get_posterior_class.register(Kernel, Features)
 def posterior_class_of_features(kernel: Kernel, features: Features) -> type[BasePosterior]:
-    if features.is_orthonormal(features.covered(kernel)):
+    if features.is_orthonormal(features.innermost(kernel)):
         return OrthonormalPosterior
     return IndependentPosteriorSingleOutput
 
@@ -61,7 +61,7 @@ def posterior_class_of_features(kernel: Kernel, features: Features) -> type[Base
 def prior_kl_of_features(
     features: Features, kernel: Kernel, q_mu: TensorType, q_sqrt: TensorType, whiten: bool = False
 ) -> tf.Tensor:
-    if features.is_orthonormal(features.covered(kernel)):
+    if features.is_orthonormal(features.innermost(kernel)):
         return gauss_kl(q_mu, q_sqrt)
     dense = prior_kl.dispatch_or_raise(InducingVariables, Kernel, object, object)
     return dense(features, kernel, q_mu, q_sqrt, whiten)

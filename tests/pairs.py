@@ -33,6 +33,23 @@ class Swish(nnf.activations.Activation):
         return x * tf.sigmoid(x)
 
 
+class Tanh(tf.Module):
+    """A user's own body, which counts its calls."""
+
+    def __init__(self, width):
+        super().__init__()
+        self.W, self.calls = tf.Variable(np.random.default_rng(0).normal(size=(width, 2))), 0
+
+    def __call__(self, X):
+        self.calls += 1
+        return tf.tanh(X @ self.W)
+
+
+def deep(top):
+    # Smaller rows than the contract's, so that those leave the range.
+    return lambda D: kernels.DeepKernel(Tanh(D), top(), regression_data(24, D)[0] / 2)
+
+
 def network_kernel(task, D):
     X = regression_data(24, D)[0]
     with warnings.catch_warnings():
@@ -101,6 +118,13 @@ KERNELS = {
     "tangent": partial(network_kernel, "regression"),
     "tangent-angle": partial(network_kernel, "classification"),
     "streamed": streamed_kernel,
+    "deep": lambda D: kernels.DeepKernel.from_data(regression_data(1000, D)[0] / 2, seed=0),
+    "deep-se": deep(stock.SquaredExponential),
+    "deep-ntk": deep(partial(kernels.NTK, 2)),
+    "deep-product": deep(lambda: stock.Matern52() * stock.Linear()),
+    "deep-sum": deep(lambda: kernels.ZonalMatern(2) + stock.Linear()),
+    "deep+white": lambda D: KERNELS["deep-se"](D) + stock.White(0.1),
+    "deep+se": lambda D: KERNELS["deep-sum"](D) + stock.SquaredExponential(),
     # `Pair.build` turns these into QuadratureKernels.
     "rule:se": EXPONENTIAL["se"],
     "rule:matern12": lambda D, **kw: stock.Matern12(**kw),
@@ -185,6 +209,11 @@ PAIRS = [
     *product(["learned", "polynomial"], FINITE),
     *product(["learned", "harmonics", "relu+points"], ["matern+white"]),
     *product(["basis"], ["tangent", "tangent-angle", "streamed"]),
+    *product(["learned", "relu", "harmonics", "quadrature"], ["deep"]),
+    *product(["points", "relu+points", "learned+relu+harmonics"], ["deep-ntk"]),
+    *product(["unpooled", "cos", "quadrature"], ["deep-se"]),
+    *product(["learned"], ["deep-product", "deep-sum", "deep+white", "deep+se"]),
+    *product(["harmonics", "quadrature"], ["deep-sum"]),
     *product(["whole-basis"], ["streamed"]),
     *product(["learned"], ["ntk+se+constant", "se+linear"]),
 ]

@@ -4,6 +4,7 @@ from gpflow import kernels as stock
 from gpflow.kernels import Kernel
 
 from ..kernels.anova import SparseANOVA
+from ..kernels.deep import DeepKernel
 from ..kernels.dot_product import ExponentialGrowthKernel, PowerSeries
 from ..kernels.finite_rank import FiniteRankKernel
 from ..kernels.spectral import SPECTRA
@@ -24,6 +25,8 @@ def remedy_for(kernel: Kernel, waves: bool = True) -> str:
             "Make features for each latent's own kernel, and pass a list of them to "
             "SeparateIndependentInducingVariables."
         )
+    if isinstance(kernel, DeepKernel):
+        return "With this kernel use `NeuronFeatures.from_data`."
     term = kernel.kernel if isinstance(kernel, SparseANOVA) else kernel
     choices = ["InducingPoints"]
     if isinstance(kernel, (*SPHERICAL, *EXPONENTIAL, PowerSeries, stock.Linear)):

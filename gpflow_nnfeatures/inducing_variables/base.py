@@ -13,6 +13,7 @@ from gpflow.kernels import Kernel
 from ..checks import require
 from ..inputs import check_columns
 from ..kernels.base import require_float64
+from ..kernels.deep import DeepKernel
 
 MAX_FEATURES = 16_384  # For a Kuu that must be factorised: at this size it takes 2 GiB.
 
@@ -65,6 +66,15 @@ class Features(gpflow.inducing_variables.InducingVariables):
                 "`from_data` with the sum, or use ConcatenatedFeatures([...], summands=[...])."
             )
         return signals[0]
+
+    def is_last_layer(self, kernel: Kernel) -> bool:
+        """Whether `kernel` is a DeepKernel, and these are features of its top kernel."""
+        return isinstance(kernel, DeepKernel)
+
+    def innermost(self, kernel: Kernel) -> Kernel:
+        """The kernel that `gram` takes: the `covered` one, or that on top of its network."""
+        kernel = self.covered(kernel)
+        return self.innermost(kernel.kernel) if self.is_last_layer(kernel) else kernel
 
     def slice(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
         """The columns of X that `evaluate` takes, checked."""

@@ -14,9 +14,11 @@ from ..expansions.agreement import check_agreement, errors_of_calls, probe_rows
 from ..inputs import as_matrix, check_count
 from ..kernels.anova import SparseANOVA
 from ..kernels.base import require_float64
+from ..kernels.deep import DeepKernel, top_of
 from .base import Features
 
 Part = Features | InducingPoints
+Builder = Callable[[Any, Kernel, int], Features]
 
 
 class ConcatenatedFeatures(Features):
@@ -28,7 +30,7 @@ class ConcatenatedFeatures(Features):
     """
 
     def __init__(
-        self, parts: Sequence[Part], summands: Sequence[int] | None = None, name: str | None = None
+        self, parts: Sequence[Part], summands: Any = None, name: str | None = None
     ) -> None:
         super().__init__(name=name)
         if not len(parts) or not all(isinstance(part, Part) for part in parts):
@@ -44,6 +46,13 @@ class ConcatenatedFeatures(Features):
 
     def covered(self, kernel: Kernel) -> Kernel:
         return kernel
+
+    def is_last_layer(self, kernel: Kernel) -> bool:
+        # Inducing points are rows of X, except for those that span a summand of the top kernel.
+        return isinstance(kernel, DeepKernel) and (
+            isinstance(kernel.kernel, gpflow.kernels.Sum)
+            or all(isinstance(part, Features) for part in self.parts)
+        )
 
     def part_kernels(self, kernel: Kernel) -> list[tuple[int, Kernel]]:
         """For each part, the index of the summand that it covers, and that kernel."""
@@ -62,7 +71,7 @@ class ConcatenatedFeatures(Features):
     def is_orthonormal(self, kernel: Kernel) -> bool:
         covered = self.part_kernels(kernel)
         return len({index for index, _ in covered}) == len(covered) and all(
-            isinstance(part, Features) and part.is_orthonormal(k)
+            isinstance(part, Features) and part.is_orthonormal(part.innermost(k))
             for part, (_, k) in zip(self.parts, covered, strict=True)
         )
 
@@ -107,6 +116,7 @@ def _cross(part: Part, other: Part, kernel: Kernel) -> tf.Tensor:
         return Kuf(part, kernel, other.Z)
     if isinstance(part, InducingPoints):
         return tf.transpose(Kuf(other, kernel, part.Z))
+    kernel = part.innermost(kernel)
     if (block := part.cross(other, kernel)) is not None:
         return block
     if (block := other.cross(part, kernel)) is not None:
@@ -133,18 +143,23 @@ def per_summand(
     X: Any,
     kernel: Kernel,
     num_inducing: int,
-    build: Callable[[Kernel, int], Features],
+    build: Builder,
     maximum: float = np.inf,
+    on_network: Builder | None = None,
 ) -> Features:
-    """Share `num_inducing` among the summands, calling `build(summand, count)` for each.
+    """Share `num_inducing` among the summands, calling `build(X, summand, count)` for each.
 
     White needs no features. Constant and Linear are spanned exactly by a few fixed points. A kernel
-    that is no Sum gets all of them.
+    that is no Sum gets all of them. Under a DeepKernel, X becomes the body's output, and any
+    `on_network` stands in for `build`.
     """
     require_float64()
     check_count(num_inducing, "num_inducing", 1, maximum)
+    if isinstance(kernel, DeepKernel):
+        build = on_network if on_network and kernel.has_layers else build
+        return per_summand(*top_of(X, kernel), num_inducing, build, maximum)
     if not isinstance(kernel, gpflow.kernels.Sum):
-        return build(kernel, num_inducing)
+        return build(X, kernel, num_inducing)
     columns = np.eye(as_matrix(X).shape[1])
     check_sum(kernel, len(columns))
     parts: dict[int, Part] = {}
@@ -168,7 +183,8 @@ def per_summand(
         raise ValueError(f"This sum of kernels needs num_inducing of at least {needed}.")
     for position, index in enumerate(others):
         share = min(remaining // (len(others) - position), remaining - sum(least[position + 1 :]))
-        parts[index] = build(summands[position], max(share, least[position]))
+        count = max(share, least[position])
+        parts[index] = per_summand(X, summands[position], count, build, maximum, on_network)
         remaining -= _size(parts[index])
     if len(parts) == len(others) == 1:
         return cast(Features, parts[others[0]])

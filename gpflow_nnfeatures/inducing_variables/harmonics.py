@@ -42,7 +42,7 @@ class SphericalHarmonicFeatures(Features):
         The choice is not random: `seed` only keeps the call like the other families'.
         """
 
-        def build(kernel: Kernel, count: int) -> Features:
+        def build(X: Any, kernel: Kernel, count: int) -> Features:
             rows, expansion = checked_rows(X, kernel)
             return cls(rows.shape[1], _lowest_degrees(expansion, _sphere_dim(expansion), count))
 

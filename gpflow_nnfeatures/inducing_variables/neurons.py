@@ -16,6 +16,7 @@ from ..inputs import Seed, as_matrix, check_count
 from .base import MAX_FEATURES, Features
 from .concatenated import per_summand
 from .neuron_starts import check_sizes, start_neurons
+from .units import RBFUnits
 
 LEARNED_DEGREE = 2
 FIXED_DEGREE = 10
@@ -88,14 +89,20 @@ class NeuronFeatures(Features):
         """Neurons that are ready to train with `kernel`, which is left as it is.
 
         `pool_size` defaults to 4 for learned activations and 1 for fixed ones. A sum of several
-        kernels gets ConcatenatedFeatures, with a part for each summand.
+        kernels gets ConcatenatedFeatures, with a part for each summand. On a DeepKernel's network,
+        the default is plain RBF units; pass `max_degree` or `pool_size` to get learned neurons.
         """
         rng = np.random.default_rng(seed)
 
-        def build(kernel: Kernel, count: int) -> Features:
+        def build(X: Any, kernel: Kernel, count: int) -> Features:
             return start_neurons(cls, X, kernel, count, activation, rng, max_degree, pool_size)
 
-        return per_summand(X, kernel, num_inducing, build, MAX_FEATURES)
+        def units(H: Any, kernel: Kernel, count: int) -> Features:
+            return RBFUnits.at_centres(H, count, rng)
+
+        is_default = (activation, max_degree, pool_size) == ("learned", None, None)
+        on_network = units if is_default else None
+        return per_summand(X, kernel, num_inducing, build, MAX_FEATURES, on_network)
 
     @property
     def num_inducing(self) -> int:

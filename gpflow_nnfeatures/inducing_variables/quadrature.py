@@ -46,7 +46,7 @@ class QuadratureFeatures(Features):
         X, rng = as_matrix(X), np.random.default_rng(seed)
         check_rule(rule)
 
-        def build(kernel: Kernel, count: int) -> Features:
+        def build(X: Array, kernel: Kernel, count: int) -> Features:
             rows = subsample(X, NUM_ROWS, rng)
             sliced = active_columns(kernel, rows)
             if isinstance(kernel, FiniteRankKernel):
@@ -57,8 +57,7 @@ class QuadratureFeatures(Features):
 
         features: Any = per_summand(X, kernel, num_inducing, build)
         if isinstance(features, ConcatenatedFeatures):
-            summands = [index for index, _ in features.part_kernels(kernel)]
-            return SummandFeatures(features.parts, summands)
+            return SummandFeatures(features.parts, features.summands)
         return features
 
 

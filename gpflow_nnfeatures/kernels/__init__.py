@@ -1,6 +1,7 @@
 """Kernels that our features can serve. All of them work with ordinary inducing points too."""
 
 from .anova import SparseANOVA
+from .deep import DeepKernel
 from .dot_product import CoshDotProduct, ExpDotProduct, PowerSeries
 from .neural import NNGP, NTK
 from .quadrature import QuadratureKernel
@@ -10,6 +11,7 @@ __all__ = [
     "NNGP",
     "NTK",
     "CoshDotProduct",
+    "DeepKernel",
     "ExpDotProduct",
     "PowerSeries",
     "QuadratureKernel",

@@ -65,6 +65,13 @@ class SpectralMeasure:
                 f"No spectral measure is known for {type(stock).__name__}. Use "
                 f"{', '.join(kind.__name__ for kind in SPECTRA)}, or a sum or SparseANOVA of them."
             )
+        if changed := [
+            k for k, v in vars(stock).items() if callable(v) and hasattr(type(stock), k)
+        ]:
+            raise TypeError(
+                f"This {type(stock).__name__} redefines {', '.join(changed)}, so its spectral "
+                "measure is not known. Use InducingPoints."
+            )
         dims = part.active_dims
         if not isinstance(dims, slice):
             check_subsets([np.where(dims < 0, dims + num_columns, dims)], num_columns)

@@ -1,7 +1,7 @@
 """A float64 copy of a trained stack of dense layers, as a GPflow mean function."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gpflow
 import numpy as np
@@ -9,10 +9,9 @@ import tensorflow as tf
 from gpflow.base import TensorType
 
 from ..activations import GELU
+from ..checks import with_shape
 from ..inputs import Array, check_columns
 from ..kernels.base import as_tensor, do_not_convert, fixed, require_float64
-
-BATCH_ROWS = 1024
 
 ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "identity": tf.identity,
@@ -33,17 +32,12 @@ ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
     "sin": tf.sin,
     "cos": tf.cos,
 }
+ALIASES = {"linear": "identity", "logistic": "sigmoid", "swish": "silu", "exponential": "exp"}
 
 
 def activate(z: tf.Tensor, name: str, negative_slope: float) -> tf.Tensor:
     values = ACTIVATIONS[name](z)
     return values - negative_slope * tf.nn.relu(-z) if negative_slope else values
-
-
-def in_batches(function: Callable[[tf.Tensor], tf.Tensor], X: Array) -> Array:
-    """`function` of every row, without holding its intermediate values for all of them."""
-    starts = range(0, len(X), BATCH_ROWS)
-    return np.concatenate([function(as_tensor(X[i : i + BATCH_ROWS])) for i in starts])
 
 
 class Layer(NamedTuple):
@@ -53,6 +47,53 @@ class Layer(NamedTuple):
     bias: Array
     activation: str = "identity"
     negative_slope: float = 0.0
+
+
+def fold(first: Layer, second: Layer) -> Layer:
+    """One layer for two. `first` is linear, and a vector of weights stands for a diagonal."""
+    A, B = first.weights, second.weights
+    if B.ndim == 1:
+        return second._replace(weights=A * B, bias=first.bias * B + second.bias)
+    weights = A[:, None] * B if A.ndim == 1 else A @ B
+    return second._replace(weights=weights, bias=first.bias @ B + second.bias)
+
+
+def as_array(value: Any) -> Array:
+    return np.array(value.numpy() if hasattr(value, "numpy") else value, np.float64)
+
+
+def dense_layer(weights: Any, bias: Any, activation: str = "identity", slope: float = 0.0) -> Layer:
+    name = ALIASES.get(activation, activation)
+    slope = float(slope) if name == "leaky_relu" else 0.0
+    return Layer(as_array(weights), as_array(bias), name, slope)
+
+
+def check_layers(layers: Sequence[Layer], width: int) -> None:
+    for index, layer in enumerate(layers):
+        if layer.activation not in ACTIVATIONS:
+            raise ValueError(
+                f"The activation {layer.activation!r} of layer {index} is not supported. "
+                f"Use one of {', '.join(ACTIVATIONS)}."
+            )
+        if layer.weights.ndim != 2:
+            raise ValueError(
+                f"Layer {index} has weights {layer.weights.shape}, and arrays can only stand for "
+                "dense layers. Pass a Keras model itself. For any other network, pass its last "
+                "dense layers, and their inputs as X."
+            )
+        if layer.bias.shape != layer.weights.shape[1:]:
+            raise ValueError(
+                f"Layer {index} has weights {layer.weights.shape} and biases {layer.bias.shape}. "
+                "They must be [inputs, units] and [units]: transpose torch's weights."
+            )
+        if not (np.isfinite(layer.weights).all() and np.isfinite(layer.bias).all()):
+            raise ValueError(f"Layer {index} has NaN or infinite weights. Train the network again.")
+        if len(layer.weights) != width:
+            raise ValueError(
+                f"Layer {index} takes {len(layer.weights)} columns and gets {width}. Pass the "
+                "columns that the network was trained on, and weights as [inputs, units]."
+            )
+        width = len(layer.bias)
 
 
 class DenseNetwork(gpflow.functions.MeanFunction):
@@ -70,6 +111,10 @@ class DenseNetwork(gpflow.functions.MeanFunction):
         self.activations = [layer.activation for layer in layers]
         self.negative_slopes = [layer.negative_slope for layer in layers]
 
+    @property
+    def num_weights(self) -> int:
+        return sum(array.shape.num_elements() for array in (*self.weights, *self.biases))
+
     @do_not_convert
     def trace(self, X: TensorType) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         """The input and the pre-activation of each layer."""
@@ -83,3 +128,29 @@ class DenseNetwork(gpflow.functions.MeanFunction):
 
     def __call__(self, X: TensorType) -> tf.Tensor:
         return self.trace(X)[1][-1]
+
+    def last_sums(self, X: TensorType) -> list[tf.Tensor]:
+        """The sums of the last hidden layer, if there is one, and then the output."""
+        return self.trace(X)[1][-2:]
+
+
+class WarpedNetwork(DenseNetwork):
+    """A dense network whose outputs go through `warp`, a NumPy function of [N, P]."""
+
+    def __init__(self, layers: Sequence[Layer], shift: Array, warp: Callable[..., Array]) -> None:
+        super().__init__(layers, shift)
+        self.warp = warp
+
+    def __call__(self, X: TensorType) -> tf.Tensor:
+        output = super().__call__(X)
+        rows = tf.reshape(output, [-1, output.shape[-1]])
+        warped = tf.numpy_function(self.warp, [rows], tf.float64, stateful=False)
+        return with_shape(tf.reshape(warped, tf.shape(output)), output.shape)
+
+
+def without_link(layers: list[Layer], link: str | None) -> list[Layer]:
+    """The layers up to their logits or log rates, or else with a linear one at their end."""
+    if layers[-1].activation in (link, "identity"):
+        return [*layers[:-1], layers[-1]._replace(activation="identity")]
+    width = len(layers[-1].bias)
+    return [*layers, Layer(np.eye(width), np.zeros(width))]

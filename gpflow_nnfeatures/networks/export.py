@@ -17,13 +17,18 @@ from ..expansions.layers import ClosedFormLayer
 from ..expansions.ridge import Embedding, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer, flatten
 from ..inducing_variables.neurons import NeuronFeatures
-from ..inputs import Array, as_data, as_matrix
+from ..inputs import Array, as_data, as_matrix, column_names
 from ..kernels.base import as_tensor, fixed
+from ..kernels.deep import DeepKernel
+from ..models import Reader
 from ..polynomials.series import series
 
 
 class FeatureNetwork(gpflow.functions.MeanFunction):
     """hidden(X)·output_weights + mean_function(X). With inducing points it is an RBF network."""
+
+    reader: Reader | None = None
+    """Reads X as the model did that this came from."""
 
     def __init__(self, features: Any, kernel: Kernel, mean_function: Any, weights: Array) -> None:
         super().__init__()
@@ -31,13 +36,19 @@ class FeatureNetwork(gpflow.functions.MeanFunction):
         self.output_weights = fixed(weights)
         self.squared_norm = fixed(np.sum(weights * (Kuu(features, kernel).numpy() @ weights), 0))
 
-    def hidden(self, X: tf.Tensor) -> tf.Tensor:
+    def _read(self, X: Any) -> tf.Tensor:
+        return as_tensor(X if self.reader is None else self.reader.inputs(X))
+
+    def hidden(self, X: TensorType) -> tf.Tensor:
         """The units' values: [N, D] to [N, units]."""
+        return self._hidden(self._read(X))
+
+    def _hidden(self, X: tf.Tensor) -> tf.Tensor:
         return tf.transpose(Kuf(self.features, self.kernel, X))
 
     def __call__(self, X: TensorType) -> tf.Tensor:
-        X = as_tensor(X)
-        output = self.hidden(tf.reshape(X, [-1, X.shape[-1]])) @ self.output_weights
+        X = self._read(X)
+        output = self._hidden(tf.reshape(X, [-1, X.shape[-1]])) @ self.output_weights
         shape = tf.concat([tf.shape(X)[:-1], self.output_weights.shape[1:]], 0)
         return tf.reshape(output, shape) + self.mean_function(X)
 
@@ -88,10 +99,10 @@ class NeuronNetwork(FeatureNetwork):
 
     def embed(self, X: TensorType) -> Embedding:
         """The input scaling: e(x), and a(x) as amplitude·exp(−shift)."""
-        X = self.features.slice(self.kernel, as_tensor(X))
+        X = self.features.slice(self.kernel, self._read(X))
         return ridge_expansion(self.kernel, self.features.input_dim).embed(X)
 
-    def hidden(self, X: tf.Tensor) -> tf.Tensor:
+    def _hidden(self, X: tf.Tensor) -> tf.Tensor:
         e, amplitude, shift = self.embed(X)
         t = e @ self.hidden_weights + self.hidden_biases
         decay = as_tensor(0.0) if shift is None else shift[:, None]
@@ -103,15 +114,19 @@ class NeuronNetwork(FeatureNetwork):
 def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
     """The mean of `model.predict_f` as a network, which needs no solve and no training data.
 
-    It is a copy, and does not follow later training. NeuronFeatures give a NeuronNetwork.
+    It is a copy, and does not follow later training. NeuronFeatures give a NeuronNetwork. Under a
+    DeepKernel, `hidden` runs the body and then the last layer.
     """
     is_sgpr = type(model) is gpflow.models.SGPR
     if not is_sgpr and not isinstance(model, gpflow.models.SVGP):
         raise TypeError(f"to_network takes an SVGP or an SGPR, not a {type(model).__name__}.")
-    if isinstance(model.kernel, gpflow.kernels.MultioutputKernel):
+    kernels = [model.kernel, *model.kernel.submodules]
+    if isinstance(
+        model.inducing_variable, gpflow.inducing_variables.MultioutputInducingVariables
+    ) or isinstance(model.kernel, gpflow.kernels.MultioutputKernel):
         raise TypeError(
-            f"A {type(model.kernel).__name__} model is several networks. Give the outputs one "
-            "kernel, with `num_latent_gps`, to have them share a hidden layer."
+            "A model with a multi-output kernel is several networks. Give the outputs one kernel, "
+            "with `num_latent_gps`, to have them share a hidden layer, or fit one at a time."
         )
     weights, *cache = model.posterior().cache
     if is_sgpr:
@@ -120,8 +135,11 @@ def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
         weights = tf.linalg.triangular_solve(L, weights, adjoint=True)
     parts = gpflow.utilities.deepcopy([model.inducing_variable, model.kernel, model.mean_function])
     gpflow.set_trainable(parts, False)
-    kind = NeuronNetwork if isinstance(parts[0], NeuronFeatures) else FeatureNetwork
-    return kind(parts[0], parts[1], parts[2], weights.numpy())
+    is_deep = any(isinstance(kernel, DeepKernel) for kernel in kernels)
+    kind = NeuronNetwork if isinstance(parts[0], NeuronFeatures) and not is_deep else FeatureNetwork
+    network = kind(parts[0], parts[1], parts[2], weights.numpy())
+    network.reader = getattr(model, "reader", None)
+    return network
 
 
 def kernel_ridge(features: Any, kernel: Kernel, data: Any, penalty: float) -> FeatureNetwork:
@@ -134,7 +152,9 @@ def kernel_ridge(features: Any, kernel: Kernel, data: Any, penalty: float) -> Fe
         raise ValueError(f"penalty must be positive and finite, not {penalty}.")
     likelihood = gpflow.likelihoods.Gaussian(float(penalty), variance_lower_bound=0.0)
     model = gpflow.models.SGPR(as_data(data), kernel, as_features(features), likelihood=likelihood)
-    return to_network(model)
+    network = to_network(model)
+    network.reader = Reader(model.data[0].shape[1], column_names(data[0]))
+    return network
 
 
 def as_features(features: Any) -> gpflow.inducing_variables.InducingVariables:

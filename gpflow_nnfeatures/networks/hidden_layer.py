@@ -9,12 +9,14 @@ from gpflow.covariances import Kuf, Kuu
 from gpflow.kernels import Kernel
 
 from .. import activations
+from ..batches import array_in_batches
 from ..expansions.ridge import ridge_expansion
 from ..inducing_variables.neurons import NeuronFeatures
-from ..inputs import Array, as_matrix, subsample
+from ..inputs import Array, as_matrix, select_columns, subsample
 from ..kernels.base import active_columns, as_tensor
-from .dense import activate, in_batches
+from .dense import DenseNetwork, activate
 from .export import as_features
+from .from_sklearn import Steps
 from .importing import import_network
 from .tangent import reciprocal
 
@@ -51,11 +53,19 @@ def neurons_from_layer(
 ) -> ImportedLayer:
     """The first layer of `network` as features for `kernel`, at its present lengthscales.
 
-    `network` is whatever `from_network` takes, or one layer [W, b] with W as [inputs, units]. It
-    sees the columns of X that the kernel does.
+    `network` is a chain of dense layers that `from_network` takes, or one layer [W, b] with W as
+    [inputs, units]. It sees the columns of X that the kernel does.
     """
+    names = getattr(network, "feature_names_in_", None)
+    if names is not None and len(names) == np.shape(X)[-1]:
+        X = select_columns(X, tuple(names))
     X = active_columns(kernel, X)
-    dense = import_network(network, X, activation, negative_slope).network
+    dense, reader = import_network(network, X, activation, negative_slope)
+    if not isinstance(dense, DenseNetwork) or isinstance(reader.steps, Steps):
+        raise ValueError(
+            "This network is no plain chain of dense layers on X. Pass one dense layer as [W, b] "
+            "with its `activation`, and that layer's inputs as X."
+        )
     W = dense.weights[0].numpy()
     b = dense.biases[0].numpy() - dense.shift.numpy() @ W
     sigma: activations.Activation = LayerActivation(dense.activations[0], dense.negative_slopes[0])
@@ -99,4 +109,4 @@ def nystrom_residual(features: Any, kernel: Kernel, X: Any) -> Array:
         explained = tf.square(tf.linalg.triangular_solve(L, Kuf(features, kernel, X)))
         return kernel(X, full_cov=False) - tf.reduce_sum(explained, 0)
 
-    return in_batches(residual, as_matrix(X))
+    return array_in_batches(residual, as_matrix(X))

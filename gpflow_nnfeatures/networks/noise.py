@@ -16,13 +16,17 @@ import scipy.linalg
 import tensorflow as tf
 from gpflow.base import TensorType
 
+from ..batches import array_in_batches
 from ..inputs import Array
 from ..kernels.base import fixed
-from .dense import DenseNetwork, in_batches
+from .dense import DenseNetwork
+from .traced import TracedNetwork
 
 MAX_UNITS = 256
 DOUBT_SHARES = np.array([0.6, 0.4, 0.2, 0.1, 0.03, 0.01, 0.001])
 TOLERANCE = 0.03  # nats a row, given up for a larger share
+
+Network = DenseNetwork | TracedNetwork
 
 
 class Rows(NamedTuple):
@@ -40,13 +44,13 @@ def first_within_tolerance(losses: Array, tolerance: float) -> Array:
 class NoiseHead(gpflow.functions.Function):
     """h(x) for each output. What goes in and what comes out stay within their range on X."""
 
-    def __init__(self, network: DenseNetwork, X: Array) -> None:
+    def __init__(self, network: Network, X: Array) -> None:
         super().__init__()
         self.network = network
-        outputs = in_batches(network, X)
+        outputs = array_in_batches(lambda rows: network.last_sums(rows)[-1], X)
         count = np.clip(64 // outputs.shape[1], 1, 8)
         self.knots = fixed(np.quantile(outputs, np.arange(0.5, count) / count, 0))
-        units = in_batches(self._units, X)
+        units = array_in_batches(self._units, X)
         varies = units.std(0) > 1e-9 * np.abs(units).max(0) + 1e-150
         self.unit_scales = fixed(1 / np.where(varies, units.std(0), np.inf))
         self.unit_range = fixed([units.min(0), units.max(0)])
@@ -55,8 +59,8 @@ class NoiseHead(gpflow.functions.Function):
         self.log_range = fixed(np.zeros((2, outputs.shape[1])))
 
     def _units(self, X: TensorType) -> tf.Tensor:
-        *hidden, output = self.network.trace(X)[1]
-        units = [z[..., :MAX_UNITS] for z in hidden[-1:]]
+        *hidden, output = self.network.last_sums(X)
+        units = [z[..., :MAX_UNITS] for z in hidden]
         return tf.concat(units + [output - knot for knot in tf.unstack(self.knots)], -1)
 
     def features(self, X: TensorType) -> tf.Tensor:
@@ -68,12 +72,12 @@ class NoiseHead(gpflow.functions.Function):
         return tf.exp(tf.clip_by_value(log_noise, *tf.unstack(self.log_range)))
 
 
-def fit_noise(network: DenseNetwork, trained: Rows, held_out: Rows) -> tuple[NoiseHead, Array]:
+def fit_noise(network: Network, trained: Rows, held_out: Rows) -> tuple[NoiseHead, Array]:
     """h and c. `trained` helps to shape h; only `held_out` sets the size of either."""
     X, errors, doubt = (np.concatenate(pair) for pair in zip(trained, held_out, strict=True))
     held = np.arange(len(trained.X), len(X))
     head = NoiseHead(network, X)
-    H = in_batches(head.features, X)
+    H = array_in_batches(head.features, X)
     centre, spread = H.mean(0), H.std(0) + 0.05  # The floor keeps idle units from being magnified.
     H = np.column_stack([(H - centre) / spread, np.ones(len(H))])
 

@@ -21,10 +21,14 @@ import scipy.linalg
 import tensorflow as tf
 from gpflow.utilities import positive
 
+from ..batches import BATCH_ROWS
 from ..inputs import Array, subsample
 from ..kernels.base import as_tensor, fixed, inner, outer
 from ..kernels.finite_rank import FiniteRankKernel
-from .dense import BATCH_ROWS, DenseNetwork
+from .dense import DenseNetwork
+from .traced import TracedNetwork
+
+SAFE_REACH = 1.5
 
 Factors = list[tuple[tf.Tensor, tf.Tensor]]
 
@@ -63,10 +67,40 @@ class Gradients(gpflow.Module):
             output = inputs[-1] * self.readout
         one = tf.ones_like(X[..., :1])
         slopes = [*tape.gradient(output, sums[:-1]), one] if sums[:-1] else [one]
-        inputs[0] = (X - self.centre) * self.column_scales
+        inputs[0] = self.first_inputs(X)
         scales = tf.unstack(self.layer_scales)
         layers = zip(inputs, slopes, scales, strict=True)
         return [(tf.concat([a, one], -1), scale * g) for a, g, scale in layers]
+
+    def first_inputs(self, X: tf.Tensor) -> tf.Tensor:
+        """What enters the first layer, centred, with a mean squared length of one."""
+        return (X - self.centre) * self.column_scales
+
+
+class TracedGradients(gpflow.Module):
+    """The same for any network. A convolution counts as a dense layer between whole images."""
+
+    def __init__(self, network: TracedNetwork, X: Array) -> None:
+        super().__init__()
+        self.network = network
+        J = network.factors(subsample(X, 2 * BATCH_ROWS, np.random.default_rng(0)))
+        self.centres = [fixed(np.mean(a, 0)) for a, _ in J]
+        self.input_scales = fixed([reciprocal(np.linalg.norm(np.std(a, 0))) for a, _ in J])
+        power = np.array([np.mean(np.sum(np.square(g), 1)) for _, g in J])
+        self.slope_scales = fixed(reciprocal(np.sqrt(2 * power * len(power))))
+
+    def __call__(self, X: tf.Tensor) -> Factors:
+        one, factors = tf.ones_like(X[..., :1]), []
+        for layer, (a, g) in enumerate(self.network.factors(X)):
+            a = (a - self.centres[layer]) * self.input_scales[layer]
+            factors.append((tf.concat([a, one], -1), g * self.slope_scales[layer]))
+        return factors
+
+    def first_inputs(self, X: tf.Tensor) -> tf.Tensor:
+        return self(X)[0][0][..., :-1]
+
+
+AnyGradients = Gradients | TracedGradients
 
 
 def squared_length(J: Factors) -> tf.Tensor:
@@ -82,8 +116,8 @@ def products(J: Factors, J2: Factors | None = None) -> tf.Tensor:
 class NetworkKernel(FiniteRankKernel):
     """φ(x) = √variance · functions(x) · basis, for some functions in the RKHS at unit variance."""
 
-    def __init__(self, gradients: Gradients, rank: int) -> None:
-        super().__init__(gradients.centre.shape[0])
+    def __init__(self, gradients: AnyGradients, input_dim: int, rank: int) -> None:
+        super().__init__(input_dim)
         self.gradients = gradients
         self.variance = gpflow.Parameter(1.0, transform=positive(), trainable=False)
         self.basis = fixed(np.zeros((rank, rank)))
@@ -116,7 +150,7 @@ class TangentKernel(NetworkKernel):
     Past `max_rank` weights it keeps that many entries of J, drawn by their mean square on X.
     """
 
-    def __init__(self, gradients: Gradients, X: Array, max_rank: int) -> None:
+    def __init__(self, gradients: AnyGradients, X: Array, max_rank: int) -> None:
         rng = np.random.default_rng(0)
         J = gradients(as_tensor(subsample(X, BATCH_ROWS, rng)))
         starts = np.cumsum([(0, 0)] + [(a.shape[1], g.shape[1]) for a, g in J], 0)
@@ -129,7 +163,7 @@ class TangentKernel(NetworkKernel):
             priority = power / rng.random(len(power))
             cut, *kept = np.argpartition(priority, -max_rank - 1)[-max_rank - 1 :]
             pairs, weights = pairs[:, kept], np.sqrt(np.maximum(1, priority[cut] / power[kept]))
-        super().__init__(gradients, len(weights))
+        super().__init__(gradients, X.shape[1], len(weights))
         self.pairs, self.weights = fixed(pairs), fixed(weights)
         self._diagonalise(X)
 
@@ -149,25 +183,54 @@ class TangentAngleKernel(NetworkKernel):
     An unseen class tends to lie between the seen ones, where a model linear in J interpolates with
     confidence. The power makes the kernel local. φ spans the kernel at up to `max_rank` rows of X,
     and what that misses stays in the variance.
+
+    Logits grow with the distance from the data, and would outgrow any bounded variance. With
+    `grows`, the kernel gains r(x)·r(x′), where r is 1 + the largest logit, times the square of how
+    far x lies beyond `SAFE_REACH`, in units of the distance from the centre to the furthest row.
     """
 
-    def __init__(self, gradients: Gradients, X: Array, max_rank: int) -> None:
+    grows = False
+    landmark_factors: Any = None
+
+    def __init__(self, gradients: AnyGradients, X: Array, max_rank: int) -> None:
         landmarks = subsample(X, max_rank, np.random.default_rng(0))
-        super().__init__(gradients, len(landmarks))
-        self.landmarks = fixed(landmarks)
-        gram = self._functions(as_tensor(landmarks)).numpy()
+        super().__init__(gradients, X.shape[1], len(landmarks))
+        rows = as_tensor(landmarks)
+        if isinstance(gradients, Gradients):
+            self.landmarks = fixed(landmarks)
+        else:  # A large network must not run on them again for each prediction.
+            self.landmark_factors = [list(map(fixed, pair)) for pair in gradients(rows)]
+        gram = self._functions(rows).numpy()
         self._diagonalise(X, gram + 1e-6 * np.eye(self.rank))
 
-    def _correlation(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
-        J, J2 = self.gradients(X), None if X2 is None else self.gradients(X2)
-        lengths = outer(squared_length(J), None if J2 is None else squared_length(J2))
-        return tf.square(tf.square(products(J, J2)) / lengths)
+    def _at_landmarks(self) -> Factors:
+        if self.landmark_factors is None:
+            return self.gradients(tf.convert_to_tensor(self.landmarks))
+        return [(as_tensor(a), as_tensor(g)) for a, g in self.landmark_factors]
 
     def _functions(self, X: tf.Tensor) -> tf.Tensor:
-        return self._correlation(X, tf.convert_to_tensor(self.landmarks))
+        return _correlation(self.gradients(X), self._at_landmarks())
+
+    def _growth(self, X: tf.Tensor) -> tf.Tensor:
+        if not self.grows:
+            return tf.zeros_like(X[..., 0])
+        if self.landmark_factors is None:
+            seen = self.gradients.first_inputs(self.landmarks)
+        else:
+            seen = self.landmark_factors[0][0][:, :-1]
+        reach = tf.reduce_max(tf.reduce_sum(seen**2, -1)) + 1e-100
+        squared = tf.reduce_sum(self.gradients.first_inputs(X) ** 2, -1)
+        excess = tf.sqrt(tf.maximum(squared / reach, SAFE_REACH**2)) - SAFE_REACH
+        return (1 + tf.reduce_max(tf.abs(self.gradients.network(X)), -1)) * excess**2
 
     def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
-        return self.variance * self._correlation(X, X2)
+        J2, r2 = (None, None) if X2 is None else (self.gradients(X2), self._growth(X2))
+        return self.variance * _correlation(self.gradients(X), J2) + outer(self._growth(X), r2)
 
     def _K_diag(self, X: tf.Tensor) -> tf.Tensor:
-        return self.variance * tf.ones_like(X[..., 0])
+        return self.variance + self._growth(X) ** 2
+
+
+def _correlation(J: Factors, J2: Factors | None) -> tf.Tensor:
+    lengths = outer(squared_length(J), None if J2 is None else squared_length(J2))
+    return tf.square(tf.math.divide_no_nan(tf.square(products(J, J2)), lengths))

@@ -66,3 +66,10 @@ def test_terms_follow_columns_lengthscales_and_sums():
 def test_other_kernels_are_refused(kernel, message):
     with pytest.raises((TypeError, ValueError), match=message):
         SpectralMeasure(kernel, 3)
+
+
+def test_a_method_that_is_replaced_on_one_kernel_is_refused():
+    kernel = gpflow.kernels.Matern32()
+    kernel.K_r = lambda r: kernel.variance / (1 + r)
+    with pytest.raises(TypeError, match="redefines K_r"):
+        SpectralMeasure(kernel, 2)

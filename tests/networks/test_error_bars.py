@@ -49,9 +49,9 @@ def coverage(model, X, Y):
     return np.mean((np.reshape(Y, mean.shape) - mean) ** 2 < 1.96**2 * var, 0)
 
 
-def test_a_stock_model_predicts_what_the_network_does():
+def test_an_svgp_predicts_what_the_network_does():
     model = regression_model()
-    assert type(model) is gpflow.models.SVGP
+    assert isinstance(model, gpflow.models.SVGP)
     np.testing.assert_allclose(
         model.predict_f(X_NEW)[0][:, 0], trained().predict(X_NEW), atol=1e-12
     )
@@ -176,7 +176,7 @@ def test_sigmoid_outputs_lose_confidence_only_far_from_the_data(multilabel):
 
 def test_bad_data_is_refused_with_the_cause():
     X, y = TRAIN
-    frames = [(pd.DataFrame(X, columns=list(names)), y) for names in ("abc", "bac")]
+    frames = [(pd.DataFrame(X, columns=list(names)), y) for names in ("abc", "abd")]
     for arguments, message in [
         ([X], "pair"),
         ([(X, y[:-1])], "rows"),
@@ -184,7 +184,7 @@ def test_bad_data_is_refused_with_the_cause():
         ([(X, y * np.nan)], "NaN"),
         ([TRAIN, (X[:, :2], y)], "X of validation has 2 columns"),
         ([TRAIN, (X[:2], y[:2])], "at least 5"),
-        (frames, "columns differently"),
+        (frames, "X of validation has the columns"),
     ]:
         with pytest.raises(ValueError, match=message):
             from_network(trained(), *arguments)

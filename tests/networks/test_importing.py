@@ -1,8 +1,8 @@
 import pickle
+from functools import partial
 
 import keras
 import numpy as np
-import pandas as pd
 import pytest
 import tf_keras
 from scipy.special import expit, softmax
@@ -11,6 +11,7 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
+from gpflow_nnfeatures.networks.dense import DenseNetwork
 from gpflow_nnfeatures.networks.importing import import_network
 from tests.networks.examples import TRAIN, classifier, fit, forward, random_arrays, regressor
 
@@ -109,37 +110,57 @@ def test_a_keras_stack_with_every_kind_of_layer(k):
             L.Softmax(),
         ]
     )
-    network, link, _ = import_network(randomised(model), X)
-    assert link == "softmax"
+    network, reader = import_network(randomised(model), X)
+    assert isinstance(network, DenseNetwork)
+    assert reader.link == "softmax"
     np.testing.assert_allclose(softmax(network(FAR), 1), model(FAR), atol=1e-5)
 
 
 @both_keras
 def test_a_loss_on_logits_marks_a_classifier(k):
     model = k.Sequential([k.Input((3,)), k.layers.Dense(4, "relu"), k.layers.Dense(1)])
-    assert import_network(model, X).link is None
+    assert import_network(model, X).reader.link is None
     model.compile(loss=k.losses.BinaryCrossentropy(from_logits=True))
-    assert import_network(model, X).link == "sigmoid"
+    assert import_network(model, X).reader.link == "sigmoid"
+
+
+@both_keras
+def test_the_loss_tells_the_link_however_it_was_given(k):
+    binary = k.losses.BinaryCrossentropy(from_logits=True)
+    sparse = k.losses.SparseCategoricalCrossentropy(from_logits=True)
+    for last, loss, link in [
+        (None, binary, "sigmoid"),
+        (None, [binary], "sigmoid"),
+        (None, {"out": sparse}, "softmax"),
+        (None, partial(k.losses.categorical_crossentropy, from_logits=True), "softmax"),
+        ("exponential", "poisson", "exp"),
+        ("softplus", k.losses.Poisson(), "exp"),
+        ("exponential", "mse", None),
+        ("sigmoid", "mse", None),
+    ]:
+        inputs = k.Input((3,))
+        model = k.Model(inputs, k.layers.Dense(3, last, name="out")(inputs))
+        model.compile(loss=loss)
+        network, reader = import_network(model, X, Y=expit(X))
+        assert reader.link == link
+        linked = np.exp(network(X)) if link == "exp" else network(X)
+        np.testing.assert_allclose(linked, model(X), rtol=1e-5, atol=1e-6)
 
 
 @both_keras
 def test_keras_refusals_name_the_cause(k):
-    def stack(*layers):
-        return k.Sequential([k.Input((3,)), *layers, k.layers.Dense(1)])
+    class AlwaysDropping(k.layers.Dropout):
+        def call(self, inputs):
+            return super().call(inputs, training=True)
 
-    def cube(x):
-        return x**3
-
-    inputs, shared = k.Input((3,)), k.layers.Dense(3, "tanh")
+    first, second = k.Input((3,)), k.Input((3,))
+    output = k.layers.Dense(1)(first)
     for model, message in [
-        (stack(k.layers.LayerNormalization()), "LayerNormalization"),
-        (stack(k.layers.ReLU(max_value=2.0)), "ReLU"),
-        (stack(k.layers.Dense(2, "hard_sigmoid")), "hard_sigmoid"),
-        (stack(k.layers.Dense(2, cube)), "cube"),
         (k.Sequential([k.layers.Dense(1)]), "no weights"),
         (k.Sequential([k.Input((5,)), k.layers.Dense(1)]), "3 columns"),
-        (k.Model(inputs, k.layers.Add()([inputs, shared(inputs)])), "Add"),
-        (k.Model(inputs, shared(shared(inputs))), "does not reproduce"),
+        (k.Model([first, second], k.layers.Add()([output, second])), "several inputs"),
+        (k.Model(first, [output, k.layers.Dense(1)(first)]), "several outputs"),
+        (k.Sequential([k.Input((3,)), AlwaysDropping(0.5), k.layers.Dense(1)]), "random"),
     ]:
         with pytest.raises(ValueError, match=message):
             import_network(model, X)
@@ -153,12 +174,6 @@ def test_sklearn_refusals_name_the_cause():
         import_network(Ridge().fit(X, Y), X)
     with pytest.raises(ValueError, match="2 columns where 3"):
         import_network(mlp, X[:, :2])
-    for step in (preprocessing.PolynomialFeatures(), preprocessing.MinMaxScaler(clip=True)):
-        with pytest.raises(ValueError, match=type(step).__name__):
-            import_network(fit(make_pipeline(step, regressor(max_iter=2)), X, Y), X)
-    frame = pd.DataFrame(X, columns=list("abc"))
-    with pytest.raises(ValueError, match="same order"):
-        import_network(fit(regressor(max_iter=2), frame, Y), frame[list("bac")])
     mlp.predict = lambda X: X[:, 0]
     with pytest.raises(ValueError, match="does not reproduce"):
         import_network(mlp, X)
@@ -172,6 +187,7 @@ def test_array_refusals_name_the_cause():
         ([W1, b1, W2], "relu", "in turn"),
         ([W1.T, b1, W2.T, b2], "relu", "transpose"),
         ([W1, b1, W2[:3], b2], "relu", "Layer 1 takes 3 columns and gets 4"),
+        ([np.ones((3, 3, 1, 4)), b1, W2, b2], "relu", "Pass a Keras model itself"),
         ([W1, b1 * np.nan, W2, b2], "relu", "NaN"),
     ]:
         with pytest.raises(ValueError, match=message):

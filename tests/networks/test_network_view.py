@@ -158,7 +158,9 @@ def test_relu_survives_the_lift_and_its_truncation_is_reported(kernel):
 
 def test_the_lift_of_other_activations_is_reported():
     W, b = random_arrays([3, 4])
-    layer = neurons_from_layer([W, b], X, kernels.ZonalMatern(3), activation="erf")
+    layer = neurons_from_layer(
+        [W, b], X, kernels.ZonalMatern(3, lengthscales=1.0), activation="erf"
+    )
     length = np.sqrt(1 + np.sum(X**2, 1, keepdims=True))
     before, after = erf(X @ W + b), length * erf((X @ W + b) / length)
     cosine = np.sum(before * after, 0) / np.sqrt(np.sum(before**2, 0) * np.sum(after**2, 0))

@@ -1,0 +1,157 @@
+"""A kernel on the output of a network, so that a sparse GP is the network's last layer.
+
+k(h(x), h(x′)) is a kernel whatever h computes, and features of k, applied to h(x), are features of
+it. So the ELBO stays a true bound while h trains, and a few dozen features are enough.
+
+The ELBO does not pay for h's weights, however. Left alone, h overfits, and maps rows far from the
+data onto rows near them. `DeepKernel.from_data` guards against both.
+"""
+
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow.kernels import Kernel
+from gpflow.kernels.base import ActiveDims
+
+from ..batches import array_in_batches
+from ..checks import with_shape
+from ..inputs import Array, Seed, as_matrix, row_keys
+from .base import SlicingKernel, active_columns, fixed, inner
+from .bodies import Body, Perceptron, inverse_spreads
+from .zonal import ZonalMatern
+
+MIN_ROWS = 1000
+ROWS_PER_WEIGHT = 8
+MIN_UNITS, MAX_UNITS = 4, 64
+NUM_OUTPUTS = 4
+OUTSIDE_SLOPE = 0.75
+
+
+class DeepKernel(SlicingKernel):
+    """A kernel on the output h(x) of a network, whose weights train with the model's.
+
+        k(x, x′) = kernel(h(x), h(x′)) + Σⱼ rⱼ(x) rⱼ(x′)
+
+    where rⱼ is how far column j lies outside its training range, in standard deviations, times
+    0.75. Any family of our features can be the last layer: give this kernel to its `from_data`.
+
+    :param body: h, as a Keras 3 model, a tf_keras model or a callable tf.Module, in float32 or
+        float64. It is trained in place unless it is frozen, and always runs with `training=False`.
+        Rows [N, D] are reshaped to a Keras model's input shape, and its output to [N, H].
+    :param kernel: any kernel on H columns. Under a multi-output one, the latents share the body.
+    :param X: the training rows [N, D], which set the range. Without them, r is zero.
+    :param active_dims: the columns that the body gets.
+    :param name: as for any tf.Module.
+    """
+
+    def __init__(
+        self,
+        body: Any,
+        kernel: Kernel,
+        X: Any = None,
+        active_dims: ActiveDims | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(active_dims=active_dims, name=name)
+        if not isinstance(kernel, Kernel):
+            raise TypeError(f"kernel must be a kernel object, such as Matern32(), not {kernel!r}.")
+        self.network, self.kernel = Body(body), kernel
+        self.range: Any = None
+        if X is not None:
+            X = active_columns(self, X)
+            self.input_dim, self.range = X.shape[1], fixed([X.min(0), X.max(0)])
+            # A constant column has no spread, so its size stands in.
+            units, sizes = inverse_spreads(X), np.where(X[0] == 0, 1, np.abs(X[0]))
+            self.slopes = fixed(OUTSIDE_SLOPE * np.where(units > 0, units, 1 / sizes))
+
+    @classmethod
+    def from_data(
+        cls, X: Any, seed: Seed = None, *, active_dims: ActiveDims | None = None
+    ) -> "DeepKernel":
+        """A kernel with a network that is sized for X, and safe to train by the ELBO alone.
+
+        The network standardises X, and has two SiLU layers of up to 64 units with one weight for
+        every eight distinct rows. Each weight has a N(0, 1) prior, which `training_loss` adds. Its
+        output is a point of a sphere, with a `ZonalMatern` on top.
+
+        Under 1,000 distinct rows, or with too many columns for four units, a network would overfit.
+        Then the body only standardises, and the top kernel trains a lengthscale for each column.
+
+        :param X: all the training rows, [N, D], in any units. Y should be standardised.
+        :param seed: of the first weights.
+        :param active_dims: the columns to use.
+        """
+        rows = active_columns(gpflow.kernels.Constant(active_dims=active_dims), as_matrix(X))
+        count, width = len(np.unique(row_keys(rows))), rows.shape[1]
+        units = _affordable_units(count, int(np.count_nonzero(inverse_spreads(rows))))
+        if units:
+            top = ZonalMatern(NUM_OUTPUTS + 1, on_sphere=True)
+            gpflow.set_trainable(top.chordal_lengthscale, False)  # The last layer sets the scale.
+        else:
+            top = ZonalMatern(width, lengthscales=np.full(width, width**0.5))
+        # More rows bear a wider prior.
+        gain = float(np.clip((count / 3000) ** 0.28, 1, 2))
+        widths = [units, units, NUM_OUTPUTS] if units else []
+        return cls(Perceptron(rows, widths, gain, np.random.default_rng(seed)), top, X, active_dims)
+
+    @property
+    def body(self) -> Any:
+        """The network, as it was given."""
+        return self.network.network
+
+    @property
+    def has_layers(self) -> bool:
+        """False where `from_data` found too few rows for a network."""
+        return not isinstance(self.body, Perceptron) or len(self.body.shapes) > 0
+
+    def sliced(self, X: Any) -> tf.Tensor:
+        """The columns of X that the body gets, as a float64 tensor."""
+        return self._prepare(X, presliced=False)
+
+    def embed(self, X: tf.Tensor) -> tf.Tensor:
+        """h of sliced rows: [batch..., N, D] to [batch..., N, H]."""
+        if X.shape.rank == 2:
+            return with_shape(self.network(X), [X.shape[0], None])
+        h = self.network(tf.reshape(X, [-1, X.shape[-1]]))
+        h = tf.reshape(h, tf.concat([tf.shape(X)[:-1], h.shape[-1:]], 0))
+        return with_shape(h, X.shape[:-1] + h.shape[-1:])
+
+    def outside(self, X: tf.Tensor) -> tf.Tensor:
+        """r of sliced rows. It is signed, so that the two ends of a range are not alike."""
+        if self.range is None:
+            return tf.zeros_like(X[..., :1])
+        return (X - tf.clip_by_value(X, *tf.unstack(self.range))) * self.slopes
+
+    def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
+        h2, r2 = (None, None) if X2 is None else (self.embed(X2), self.outside(X2))
+        return self._single()(self.embed(X), h2) + inner(self.outside(X), r2)
+
+    def _K_diag(self, X: tf.Tensor) -> tf.Tensor:
+        top, growth = self._single(), tf.reduce_sum(tf.square(self.outside(X)), -1)
+        if type(top).K_diag is gpflow.kernels.Stationary.K_diag or getattr(top, "on_sphere", False):
+            return growth + top.variance  # Without running the body again.
+        return growth + top(self.embed(X), full_cov=False)
+
+    def _single(self) -> Any:
+        if isinstance(self.kernel, gpflow.kernels.MultioutputKernel):
+            raise TypeError(
+                f"A DeepKernel with a {type(self.kernel).__name__} on top works only in an SVGP, "
+                "with features in one of GPflow's multi-output wrappers. Make those from "
+                "DeepKernel(body, k), for each latent's own kernel k."
+            )
+        return self.kernel
+
+
+def _affordable_units(num_rows: int, num_columns: int) -> int:
+    """The width of each hidden layer, or 0 if the rows are too few for any."""
+    units = np.arange(MIN_UNITS, MAX_UNITS + 1)
+    weights = (num_columns + units + 2) * units + (units + 1) * NUM_OUTPUTS
+    is_affordable = weights * ROWS_PER_WEIGHT <= num_rows
+    return int(units[is_affordable].max(initial=0)) if num_rows >= MIN_ROWS else 0
+
+
+def top_of(X: Any, kernel: DeepKernel) -> tuple[Array, Kernel]:
+    """What the last layer sees: h of the user's rows, and the top kernel."""
+    return array_in_batches(kernel.embed, active_columns(kernel, X)), kernel._single()

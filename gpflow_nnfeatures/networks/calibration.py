@@ -1,0 +1,160 @@
+"""How large a network's doubt and noise must be, judged on rows that it did not train on."""
+
+import warnings
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from scipy.special import logsumexp
+
+from ..batches import array_in_batches
+from ..inputs import Array, row_keys
+from ..kernels.base import as_tensor
+from ..likelihoods import Counts
+from .leave_one_out import LOO_ROWS, held_out_errors
+from .noise import Network, NoiseHead, Rows, first_within_tolerance, fit_noise
+from .tangent import NetworkKernel, products
+
+CALIBRATION_ROWS = 8192
+ENOUGH_ROWS = 100
+# With fewer, a network may have memorised its rows, and its own gradients would not show that.
+ROWS_PER_WEIGHT = 4
+TOLERANCE = 0.003  # nats a row, given up for a wider prior on the logits
+
+Data = tuple[Array, Array]
+
+
+def without_copies(train: Data, validation: Data | None) -> tuple[Data, Data | None]:
+    """Each row once. A copy of a training row would pass for a new one, fitted perfectly."""
+    X, Y = map(np.vstack, zip(train, validation, strict=True)) if validation else train
+    count = len(train[0])
+    _, first, row = np.unique(row_keys(np.hstack([X, Y])), return_index=True, return_inverse=True)
+    if len(first) == len(X) or _repeat_by_chance(X, Y, first):
+        return train, validation
+    kept, new = np.sort(first[first < count]), np.flatnonzero(first[row] >= count)
+    is_spent = len(new) < min(ENOUGH_ROWS, (len(X) - count) / 2 + 1)
+    return (X[kept], Y[kept]), None if is_spent else (X[new], Y[new])
+
+
+def _repeat_by_chance(X: Array, Y: Array, distinct: Array) -> bool:
+    """Whether y takes few values, and rows that share an x mostly disagree on it."""
+    _, place, sizes = np.unique(row_keys(X), return_inverse=True, return_counts=True)
+    is_mixed = np.bincount(place[distinct]) > 1
+    shares = np.unique(row_keys(Y[distinct]), return_counts=True)[1] / len(distinct)
+    is_discrete = shares @ shares > 2 / len(distinct) + 0.005
+    return bool(is_discrete and sizes[is_mixed].sum() > sizes[sizes > 1].sum() / 4)
+
+
+def _sample(data: Data) -> Data:
+    """Enough rows to calibrate on, in random order."""
+    rows = np.random.default_rng(0).permutation(len(data[0]))[:CALIBRATION_ROWS]
+    return data[0][rows], data[1][rows]
+
+
+def _doubt(kernel: NetworkKernel, ridge: float, X: Array, trained: bool) -> Array:
+    """The posterior variance at X, where a training row counts as left out."""
+
+    def variance(X: tf.Tensor) -> tf.Tensor:
+        squares = tf.square(kernel.feature_map(X))
+        spanned = tf.linalg.matvec(squares, ridge / (kernel.power + ridge))
+        if trained:
+            spanned /= tf.maximum(1 - spanned / ridge, 1e-9)
+        return spanned + tf.nn.relu(kernel.K_diag(X) - tf.reduce_sum(squares, -1))
+
+    return array_in_batches(variance, X)
+
+
+def _own_variance(source: Any, X: Array) -> Array:
+    """[N, 1]: what an imported SVGP predicts itself, which the result keeps."""
+    if source is None:
+        return np.zeros((len(X), 1))
+    return array_in_batches(lambda X: source.predict_f(X)[1], X).mean(1, keepdims=True)
+
+
+def calibrate_regression(
+    kernel: NetworkKernel, train: Data, validation: Data | None, source: Any
+) -> tuple[gpflow.likelihoods.Likelihood, float, Array]:
+    """The likelihood, the ratio of noise to prior, and each output's scale of the doubt."""
+    network = kernel.gradients.network
+    X, Y = _sample(train)
+    errors = Y - array_in_batches(network, X)
+    spread = Y.var(0) + 1e-100
+    if np.any((np.mean(errors**2, 0) > 2 * spread) & (np.ptp(Y, 0) > 0)):
+        warnings.warn(
+            "The network predicts its training rows far worse than their mean does. Check that "
+            "X and Y are scaled as in training, and check `activation` and `task`.",
+            stacklevel=3,
+        )
+    num_weights = network.num_weights
+    has_few_weights = ROWS_PER_WEIGHT * num_weights <= len(train[0])
+    if validation is not None:
+        X_held, Y_held = _sample(validation)
+        errors_held = Y_held - array_in_batches(network, X_held)
+    else:
+        cut = [len(X) if has_few_weights else LOO_ROWS]
+        (X_held, X), (errors_held, errors) = np.split(X, cut), np.split(errors, cut)
+    if validation is None and not has_few_weights:
+        K = products(kernel.gradients(as_tensor(X_held))[:1]).numpy()
+        K += K.diagonal().mean() or 1.0  # The output's bias.
+        errors_held = held_out_errors(K, Y[:LOO_ROWS], errors_held, len(train[0]))
+
+    # The noise-to-prior ratio, for a prior ten times as wide in variance as the targets.
+    ridge = float(np.clip(0.1 * np.mean(np.mean(errors_held**2, 0) / spread), 1e-6, 1))
+    held_out = Rows(X_held, errors_held, _doubt(kernel, ridge, X_held, validation is None))
+    if validation is None and has_few_weights:
+        # In a linear model, leaving a row out multiplies its error by 1 + doubt/ridge. A sample of
+        # the gradients shows only its share of that.
+        factors = 1 + max(num_weights / kernel.rank, 1) * held_out.doubt[:, None] / ridge
+        limit = np.maximum(np.ptp(Y, 0), np.abs(errors_held))
+        held_out = held_out._replace(errors=np.clip(errors_held * factors, -limit, limit))
+    doubt = _doubt(kernel, ridge, X, True) if len(X) else np.zeros(0)
+    trained = Rows(X, errors * (1 + doubt[:, None] / ridge), doubt)
+    noise, scales = fit_noise(network, trained, held_out)
+    if source is not None:
+        share = _share_beside(source, noise, scales, held_out, is_new=validation is not None)
+        for logs in (noise.bias, noise.log_range):
+            logs.assign(logs + np.log(share))
+        scales = share * scales
+    return gpflow.likelihoods.Gaussian(noise, variance_lower_bound=0.0), ridge, scales
+
+
+def _share_beside(source: Any, noise: NoiseHead, scales: Array, rows: Rows, is_new: bool) -> Array:
+    """[P]: how much of our variance is needed on top of an imported SVGP's own."""
+    shares = np.geomspace(0.05, 4, 45)
+    ours = array_in_batches(noise, rows.X) + np.outer(rows.doubt, scales)
+    totals = shares[:, None, None] * ours + _own_variance(source, rows.X)
+    best = shares[np.mean(np.log(totals) + rows.errors**2 / totals, 1).argmin(0)]
+    if is_new:
+        return best
+    # Training rows cannot show that the SVGP's noise was too large.
+    its_noise = array_in_batches(lambda X: source.predict_y(X)[1] - source.predict_f(X)[1], rows.X)
+    return np.maximum(best, its_noise.mean(0) / ours.mean(0))
+
+
+def calibrate_latents(
+    kernel: NetworkKernel, likelihood: Any, train: Data, validation: Data | None, source: Any
+) -> tuple[float, Array]:
+    """Take the widest prior on logits or log rates that costs held-out rows almost nothing."""
+    ridge = 0.1
+    X, Y = _sample(validation or train)
+    latents = array_in_batches(kernel.gradients.network, X)
+    rows = slice(1 + 2**18 // latents.shape[1])  # With very many classes, the draws must still fit.
+    X, Y, latents = X[rows], Y[rows], latents[rows]
+    doubt, own = _doubt(kernel, ridge, X, validation is None)[:, None], _own_variance(source, X)
+    noise = np.random.default_rng(0).standard_normal((16, *latents.shape))
+    variances, losses = np.logspace(3, -3, 25), []
+    unused, targets = np.zeros((32 * len(X), 1)), np.tile(Y, (32, 1))
+    for variance in variances:
+        F = latents + np.sqrt(own + variance * doubt) * np.vstack([noise, -noise])
+        log_p = likelihood.log_prob(unused, np.vstack(F), targets)
+        losses.append(-logsumexp(np.reshape(log_p, (32, -1)), 0).mean())
+    variance = variances[first_within_tolerance(np.nan_to_num(losses, nan=np.inf), TOLERANCE)]
+    return ridge, np.full(latents.shape[1], variance)
+
+
+def fit_counts(network: Network, rows: Data) -> Counts:
+    """With the dispersion that suits these rows best, since real counts are seldom Poisson."""
+    X, Y = _sample(rows)
+    log_rates, candidates = array_in_batches(network, X), map(Counts, np.logspace(-6, 2, 49))
+    return max(candidates, key=lambda counts: np.sum(counts.log_prob(X, log_rates, Y)))

@@ -1,0 +1,192 @@
+"""Networks go in as people have them, and predict what they predicted before."""
+
+import pickle
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+import tf_keras
+from scipy import sparse
+from scipy.special import softmax
+from sklearn import preprocessing
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+
+from gpflow_nnfeatures import from_network, kernels, neurons_from_layer
+from gpflow_nnfeatures.kernels.base import as_tensor
+from gpflow_nnfeatures.networks.importing import import_network
+from tests.networks.examples import TEST, TRAIN, VALIDATION, fit, regressor
+
+pytestmark = pytest.mark.usefixtures("no_shape_checks")
+both_keras = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras", "tf_keras"])
+X, Y = TRAIN[0][:120], TRAIN[1][:120]
+NEW = 3 * TEST[0][:9]
+
+
+def residual(k):
+    inputs = k.Input((3,))
+    hidden = k.layers.Dense(6, "hard_sigmoid")(inputs)
+    hidden = k.layers.LayerNormalization()(hidden + k.layers.Dense(6, "relu")(hidden))
+    return k.Model(inputs, k.layers.Dense(1)(k.layers.Dropout(0.5)(hidden))), X, NEW
+
+
+def clipped_beyond_all_rows(k):
+    inputs = k.Input((3,))
+    clip = keras.ops.clip if k is keras else tf.clip_by_value
+    return k.Model(inputs, k.layers.Dense(1)(clip(inputs, -2.5, 2.5))), X, NEW
+
+
+def reused_layer(k):
+    inputs, shared = k.Input((3,)), k.layers.Dense(3, "tanh")
+    return k.Model({"x": inputs}, k.layers.Dense(1)(shared(shared(inputs)))), X, NEW
+
+
+def subclassed(k):
+    class Gated(k.Model):
+        def __init__(self, gate):
+            super().__init__()
+            self.gate, self.hidden, self.last = gate, k.layers.Dense(4), k.layers.Dense(1)
+
+        def call(self, x):
+            return self.last(self.gate(self.hidden(x)))[:, 0]
+
+    model = Gated(lambda z: z * tf.sin(z))
+    model(X)
+    return model, X, NEW
+
+
+def recurrent_on_tokens(k):
+    layers = [k.layers.Embedding(9, 4), k.layers.GRU(4), k.layers.Dense(1)]
+    tokens = np.random.default_rng(0).integers(9, size=(len(X) + 9, 5))
+    return k.Sequential([k.Input((5,), dtype="int32"), *layers]), tokens[9:], tokens[:9]
+
+
+def attention(k):
+    inputs = k.Input((3, 2))
+    mixed = k.layers.MultiHeadAttention(2, 2)(inputs, inputs)
+    model = k.Model(inputs, k.layers.Dense(1)(k.layers.Flatten()(mixed)))
+    return model, np.stack([X, X**2], -1), np.stack([NEW, NEW**2], -1)
+
+
+@pytest.mark.filterwarnings("ignore:The network predicts", "ignore:The structure of")
+@pytest.mark.parametrize(
+    "build",
+    [residual, clipped_beyond_all_rows, reused_layer, subclassed, recurrent_on_tokens, attention],
+)
+@both_keras
+def test_any_keras_model_keeps_its_predictions(k, build):
+    network, rows, new = build(k)
+    model = from_network(network, (rows, Y), max_rank=50)
+    mean, variance = model.predict_y(new)
+    np.testing.assert_allclose(mean[:, 0], np.ravel(network(new)), rtol=1e-5, atol=1e-5)
+    assert np.all(np.isfinite(variance) & (variance > 0))
+    np.testing.assert_allclose(model.predict_y(new[2:3])[1], variance[2:3], rtol=1e-3)
+    assert len(model.trainable_variables) == 2
+
+
+@both_keras
+def test_traced_layers_give_the_gradient_in_each_weight(k):
+    network, rows, _ = residual(k)
+    traced = import_network(network, rows).network
+    with tf.GradientTape() as tape:
+        output = network(rows[:1])
+    true = tape.gradient(
+        output, [layer.kernel for layer in network.layers if hasattr(layer, "units")]
+    )
+    found = [np.outer(a, g) for a, g in traced.factors(as_tensor(rows[:1]))]
+    scale = found[-1][0] / true[-1][0].numpy()
+    for ours, theirs in zip(found, true, strict=True):
+        np.testing.assert_allclose(ours / scale, theirs, rtol=1e-3, atol=1e-5)
+
+
+@both_keras
+def test_a_cnn_takes_images_is_copied_and_can_be_stored(k, tmp_path):
+    images = np.random.default_rng(0).random((60, 12, 12, 1))
+    layers = [k.layers.Conv2D(4, 3, activation="relu"), k.layers.Flatten()]
+    network = k.Sequential([k.Input((12, 12, 1)), *layers, k.layers.Dense(3, "softmax")])
+    network.layers[-1].kernel.assign(300 * network.layers[-1].kernel.numpy())
+    true = network(images[:5]).numpy()
+    model = from_network(network, (images, np.argmax(network(images), 1)), max_rank=30)
+    network.set_weights([0 * weight for weight in network.get_weights()])
+    logits, doubt = model.predict_f(images[:5])
+    np.testing.assert_allclose(softmax(logits, 1), true, atol=1e-4)
+    assert np.ptp(logits) > 110  # Past what a logarithm of float32 probabilities could recover.
+
+    module = tf.Module()
+    module.model, signature = model, [tf.TensorSpec([None, 12, 12, 1], tf.float64)]
+    module.predict_f = tf.function(model.predict_f, signature, autograph=False)
+    tf.saved_model.save(module, tmp_path)
+    for stored in (pickle.loads(pickle.dumps(model)), tf.saved_model.load(tmp_path)):
+        np.testing.assert_allclose(stored.predict_f(images[:5])[1], doubt, rtol=1e-4)
+    with pytest.raises(ValueError, match="leading axis"):
+        model.predict_f(images[0])
+    with pytest.raises(ValueError, match=r"Pass one dense layer as \[W, b\]"):
+        neurons_from_layer(residual(k)[0], X, kernels.NTK(3))
+
+
+def table(X):
+    frame = pd.DataFrame({"a": X[:, 0], "kind": np.where(X[:, 1] > 0, "up", "down"), "c": X[:, 2]})
+    return frame.assign(c=frame.c.where(frame.c < 1.5), flag=X[:, 1] > 1)
+
+
+def test_a_pipeline_takes_its_raw_table():
+    columns = make_column_transformer(
+        (preprocessing.OneHotEncoder(), ["kind", "flag"]),
+        (SimpleImputer(), ["a", "c"]),
+        sparse_threshold=1,
+    )
+    pipeline = fit(make_pipeline(columns, regressor()), table(TRAIN[0]), TRAIN[1])
+    pairs = [(table(X), y) for X, y in (TRAIN, VALIDATION)]
+    model = pickle.loads(pickle.dumps(from_network(pipeline, *pairs)))
+    test = table(TEST[0])
+    mean, variance = model.predict_y(test[test.columns[::-1]])
+    np.testing.assert_allclose(mean[:, 0], pipeline.predict(test), atol=1e-12)
+    assert 0.93 < np.mean((mean[:, 0] - TEST[1]) ** 2 < 1.96**2 * variance[:, 0]) < 0.98
+
+
+@pytest.mark.parametrize("rows_with_holes", [0, 2])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [SimpleImputer(missing_values=-999), preprocessing.StandardScaler(copy=False)],
+        [preprocessing.StandardScaler(copy=False)],
+        [preprocessing.MinMaxScaler(clip=True)],
+        [preprocessing.PolynomialFeatures()],
+    ],
+    ids=["imputer", "in place", "clip", "products"],
+)
+def test_steps_that_touch_few_rows_or_none_still_apply(steps, rows_with_holes):
+    rows, new = X.copy(), NEW.copy()
+    rows[1 : 1 + rows_with_holes, 0] = new[0, 1] = -999
+    pipeline = fit(make_pipeline(*steps, regressor(max_iter=20)), rows.copy(), Y)
+    given = rows.copy()
+    model = from_network(pipeline, (given, Y), max_rank=20)
+    np.testing.assert_array_equal(given, rows)
+    true = pipeline.predict(new.copy())
+    traced = tf.function(model.predict_y, autograph=False)
+    for mean, _ in (model.predict_y(new), model.predict_f(as_tensor(new)), traced(new)):
+        np.testing.assert_allclose(mean[:, 0], true, rtol=1e-9, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"transformer": preprocessing.StandardScaler()}, {"func": np.log, "inverse_func": np.exp}],
+    ids=["affine", "logarithm"],
+)
+def test_transformed_targets_are_predicted_in_their_own_units(options):
+    train, validation, (rows, y) = [(X, 100 * np.exp(y)) for X, y in (TRAIN, VALIDATION, TEST)]
+    network = fit(TransformedTargetRegressor(regressor(), **options), *train)
+    mean, variance = from_network(network, train, validation).predict_y(rows)
+    np.testing.assert_allclose(mean[:, 0], network.predict(rows), rtol=1e-9)
+    assert 0.92 < np.mean((mean[:, 0] - y) ** 2 < 1.96**2 * variance[:, 0]) < 0.98
+
+
+def test_a_search_and_sparse_rows_go_in_too():
+    search = fit(GridSearchCV(regressor(max_iter=20), {"alpha": [1.0]}, cv=2), X, Y)
+    model = from_network(search, (sparse.coo_matrix(X), Y))
+    mean = model.predict_f(sparse.csr_array(NEW))[0]
+    np.testing.assert_allclose(mean[:, 0], search.predict(NEW), atol=1e-12)

@@ -1,0 +1,71 @@
+import mpmath
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import stats
+from scipy.special import softmax
+
+from gpflow_nnfeatures.likelihoods import Categorical, Counts, Logistic
+
+CASES = [(m, v) for m in (-300, -45, -3, 0.4, 20) for v in (1e-8, 0.3, 0.4, 4, 50, 800)]
+MEANS, VARIANCES = np.array(CASES).T[..., None]
+ONES = np.ones_like(MEANS)
+
+
+def expectation(function, mean, variance):
+    sd = variance**0.5
+    centres = [0, sd, np.clip(-mean / sd, -40, 40)]
+    cuts = sorted({c + d for c in centres for d in (-12, -1, -0.1, 0, 0.1, 1, 12)})
+    return mpmath.quad(lambda z: function(mean + sd * z) * mpmath.npdf(z), cuts)
+
+
+@pytest.fixture(scope="module")
+def log_probabilities():
+    def log_mean(m, v):
+        scale = mpmath.exp(min(m + v / 2, 0) if m < -v else -(min(m, 0) ** 2) / (2 * v))
+        return mpmath.log(scale * expectation(lambda f: 1 / (1 + mpmath.exp(-f)) / scale, m, v))
+
+    return np.array([float(log_mean(*case)) for case in CASES])
+
+
+def test_two_classes_are_integrated_exactly_at_any_logit_and_variance(log_probabilities):
+    likelihood = Logistic()
+    for sign, Y in [(1, ONES), (-1, 0 * ONES)]:
+        found = likelihood.predict_log_density(ONES, sign * MEANS, VARIANCES, Y)
+        np.testing.assert_allclose(found, log_probabilities, atol=1e-6)
+    p = likelihood.predict_mean_and_var(ONES, MEANS, VARIANCES)[0]
+    np.testing.assert_allclose(p[:, 0], np.exp(log_probabilities), rtol=1e-6)
+    true = [float(expectation(lambda f: -mpmath.log1p(mpmath.exp(-f)), *case)) for case in CASES]
+    found = likelihood.variational_expectations(ONES, MEANS, VARIANCES, ONES)
+    np.testing.assert_allclose(found, true, atol=1e-6)
+
+
+def test_a_softmax_of_two_is_the_logistic_of_their_difference(log_probabilities):
+    F, V = np.hstack([0 * MEANS, MEANS]), np.hstack([VARIANCES, VARIANCES]) / 2
+    found = Categorical(2).predict_log_density(ONES, F, V, ONES)
+    np.testing.assert_allclose(found, log_probabilities, rtol=2e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("variance", [0.0, 0.2, 1.0, 30.0, 800.0, 1e8])
+def test_many_classes_match_brute_force(variance):
+    rng = np.random.default_rng(0)
+    F = rng.normal(0, 1 + variance**0.5, (3, 6))
+    V = variance * rng.uniform(0.5, 1, F.shape)
+    noise = stats.qmc.MultivariateNormalQMC(np.zeros(6), seed=0).random(2**17)
+    true = softmax(F + np.sqrt(V) * noise[:, None], -1).mean(0)
+    predict = tf.function(
+        lambda F, V: Categorical(6).predict_mean_and_var(F, F, V)[0],
+        [tf.TensorSpec([None, 6], tf.float64)] * 2,
+        autograph=False,
+    )
+    np.testing.assert_allclose(predict(F, V), true, atol=1e-3)
+
+
+def test_counts_are_negative_binomial():
+    likelihood, Y = Counts(0.5), np.arange(3000.0)[:, None]
+    F = np.ones_like(Y)
+    true = stats.nbinom(2, 2 / (2 + np.e)).logpmf(Y[:, 0])
+    np.testing.assert_allclose(likelihood.log_prob(Y, F, Y), true, rtol=1e-10)
+    p = np.exp(likelihood.predict_log_density(Y, F, 0.2 * F, Y))
+    mean, variance = np.array(likelihood.predict_mean_and_var(Y, F, 0.2 * F))[:, 0, 0]
+    np.testing.assert_allclose([p @ Y, p @ (Y - mean) ** 2], [[mean], [variance]], rtol=1e-4)
