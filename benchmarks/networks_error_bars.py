@@ -54,15 +54,14 @@ def predictions(split: Split, seed: int) -> Iterator[Prediction]:
         yield f"{name} + our noise head", e[test], variance, doubt[test]
 
 
-def tails(split: Split, seed: int) -> tuple[Split, Array]:
-    """Drop up to 12% at each end of the most used column that has ends; mark those test rows."""
-    mlp = peers.train(split[:2], seed)
+def tail_rows(split: Split, seed: int, share: float) -> tuple[Array, Array]:
+    """The training and test rows in up to `share` at each end of the most used column with ends."""
+    mlp = peers.train((split.X[:6000], split.Y[:6000]), seed)
     use = np.mean((peers.unit_slopes(mlp, split.X) @ mlp.coefs_[0].T) ** 2, 0)
-    low, high = np.quantile(split.X, [0.12, 0.88], 0)
+    low, high = np.quantile(split.X, [share, 1 - share], 0)
     outside, test_outside = ((low > X) | (high < X) for X in (split.X, split.X_test))
     column = np.argmax(use * (outside.mean(0) > 0.05))
-    kept = ~outside[:, column]
-    return split._replace(X=split.X[kept], Y=split.Y[kept]), test_outside[:, column]
+    return outside[:, column], test_outside[:, column]
 
 
 def covered(errors: Array, variance: Array) -> float:
@@ -78,7 +77,8 @@ def main() -> None:
             for method, errors, variance, _ in predictions(split, seed):
                 rank = spearmanr(variance, np.abs(errors))[0] if np.ptp(variance) else 0.0
                 inside[method].append([nlpd(errors, 0, variance), covered(errors, variance), rank])
-            split, is_tail = tails(split, seed)
+            is_cut, is_tail = tail_rows(split, seed, 0.12)
+            split = split._replace(X=split.X[~is_cut], Y=split.Y[~is_cut])
             for method, errors, variance, doubt in predictions(split, seed):
                 tail = errors[is_tail], variance[is_tail]
                 # Energy's tails are so far off that they would decide the mean alone.

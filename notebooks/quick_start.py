@@ -1,8 +1,9 @@
 # %% [markdown]
 # # Quick start
 #
-# Swap the inducing points of a stock SVGP for neurons, and train as before. The data are 138,632
-# elevations around the Jacksboro fault in Tennessee, which ship with matplotlib.
+# Swap the inducing points of a stock SVGP for neurons, then put a small network under them, and
+# train as before. The data are 138,632 elevations around the Jacksboro fault in Tennessee, which
+# ship with matplotlib.
 
 # %%
 import time
@@ -19,8 +20,8 @@ from tqdm.auto import trange
 import gpflow_nnfeatures as nnf
 
 NUM_INDUCING = reduce_in_tests(128, 16)
-STEPS = reduce_in_tests(1200, 20)
-BATCH = 512
+SECONDS = reduce_in_tests(25, 1)
+BATCH, RATE = 512, 0.02
 
 elevation = get_sample_data("jacksboro_fault_dem.npz")["elevation"].astype(float)
 grid = np.indices(elevation.shape).reshape(2, -1).T
@@ -29,44 +30,59 @@ Y = (elevation.reshape(-1, 1) - elevation.mean()) / elevation.std()
 test, train = np.split(np.random.default_rng(0).permutation(len(X)), [10_000])
 
 # %% [markdown]
-# The two models differ in their kernel and their inducing variable, and in nothing else.
+# The three models differ in their kernel and their inducing variable, and in nothing else.
 
 # %%
-stock_kernel = gpflow.kernels.Matern32(lengthscales=[0.3, 0.3])
+matern = gpflow.kernels.Matern32(lengthscales=[0.3, 0.3])
 points, _ = kmeans2(X[train[:5000]], X[train[:NUM_INDUCING]], minit="matrix")
 
-kernel = nnf.kernels.ZonalMatern(input_dim=2, lengthscales=[3.0, 3.0], chordal_lengthscale=0.1)
-neurons = nnf.NeuronFeatures.from_data(X[train], kernel, NUM_INDUCING, seed=0)
+zonal = nnf.kernels.ZonalMatern(input_dim=2, lengthscales=[3.0, 3.0], chordal_lengthscale=0.1)
+neurons = nnf.NeuronFeatures.from_data(X[train], zonal, NUM_INDUCING, seed=0)
+
+deep = nnf.kernels.DeepKernel.from_data(X[train], seed=0)
+last_layer = nnf.NeuronFeatures.from_data(X[train], deep, num_inducing=32, seed=0)
 
 models = {
-    name: gpflow.models.SVGP(k, gpflow.likelihoods.Gaussian(0.3), inducing, num_data=len(train))
-    for name, k, inducing in [("points", stock_kernel, points), ("neurons", kernel, neurons)]
+    name: gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(0.3), z, num_data=len(train))
+    for name, kernel, z in [
+        ("points", matern, points),
+        ("neurons", zonal, neurons),
+        ("deep neurons", deep, last_layer),
+    ]
 }
+
+# %% [markdown]
+# Each trains with Adam for the same time, at a rate that falls over the second half.
 
 
 # %%
 def fit(name, model):
-    rate = gpflow.keras.tf_keras.optimizers.schedules.CosineDecay(0.02, STEPS)
-    optimizer = gpflow.keras.tf_keras.optimizers.Adam(rate)
+    optimizer, rng = gpflow.keras.tf_keras.optimizers.Adam(RATE), np.random.default_rng(0)
 
     @tf.function
     def step(batch):
         optimizer.minimize(lambda: model.training_loss(batch), model.trainable_variables)
 
-    rng = np.random.default_rng(0)
-    for _ in trange(STEPS, desc=name):
-        rows = rng.choice(train, BATCH)
+    def take_step():
+        rows = train[rng.integers(len(train), size=BATCH)]
         step((X[rows], Y[rows]))
 
+    take_step()  # Tracing is not timed.
+    steps, start = 0, time.perf_counter()
+    for second in trange(1, SECONDS + 1, desc=name, unit="s"):
+        optimizer.learning_rate.assign(RATE * min(1, 2 - (2 * second - 1) / SECONDS))
+        while time.perf_counter() - start < second:
+            take_step()
+            steps += 1
+    return steps
 
-report = [f"{'':10}{'test RMSE':>10}{'test NLPD':>11}{'seconds':>9}"]
+
+report = [f"{f'after {SECONDS} s':14}{'test RMSE':>10}{'test NLPD':>11}{'steps':>8}"]
 for name, model in models.items():
-    start = time.perf_counter()
-    fit(name, model)
-    seconds = time.perf_counter() - start
+    steps = fit(name, model)
     rmse = np.sqrt(np.mean((model.predict_f(X[test])[0] - Y[test]) ** 2))
     nlpd = -np.mean(model.predict_log_density((X[test], Y[test])))
-    report.append(f"{name:10}{rmse:10.3f}{nlpd:11.3f}{seconds:9.0f}")
+    report.append(f"{name:14}{rmse:10.3f}{nlpd:11.3f}{steps:8}")
 print("\n".join(report))
 
 # %%
@@ -74,9 +90,11 @@ coarse = X.reshape(*elevation.shape, 2)[::4, ::4]
 maps = {"data": elevation}
 for name, model in models.items():
     mean = model.predict_f(coarse.reshape(-1, 2))[0].numpy().reshape(coarse.shape[:2])
-    maps[f"{NUM_INDUCING} {name}"] = elevation.mean() + elevation.std() * mean
+    maps[f"{model.inducing_variable.num_inducing} {name}"] = (
+        elevation.mean() + elevation.std() * mean
+    )
 
-figure, axes = plt.subplots(1, 3, figsize=(12, 3.5), layout="constrained")
+figure, axes = plt.subplots(1, 4, figsize=(15, 3.3), layout="constrained")
 for ax, (title, heights) in zip(axes, maps.items(), strict=True):
     image = ax.imshow(heights, "terrain", vmin=elevation.min(), vmax=elevation.max())
     ax.set(title=title, xticks=[], yticks=[])
