@@ -1,5 +1,6 @@
 """Hidden units σ(w·x + b) as inducing variables."""
 
+import warnings
 from typing import Any
 
 import gpflow
@@ -97,11 +98,13 @@ class NeuronFeatures(Features):
         def build(X: Any, kernel: Kernel, count: int) -> Features:
             return start_neurons(cls, X, kernel, count, activation, rng, max_degree, pool_size)
 
-        def units(H: Any, kernel: Kernel, count: int) -> Features:
-            return RBFUnits.at_centres(H, count, rng)
+        def on_network(H: Any, kernel: Kernel, count: int) -> Features:
+            if (activation, max_degree, pool_size) == ("learned", None, None):
+                return RBFUnits.at_centres(H, count, rng)
+            with warnings.catch_warnings():  # The network will move the rows to suit the neurons.
+                warnings.filterwarnings("ignore", r"\w+ neurons explain only")
+                return build(H, kernel, count)
 
-        is_default = (activation, max_degree, pool_size) == ("learned", None, None)
-        on_network = units if is_default else None
         return per_summand(X, kernel, num_inducing, build, MAX_FEATURES, on_network)
 
     @property

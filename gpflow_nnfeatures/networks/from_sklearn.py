@@ -30,6 +30,13 @@ class Affine(NamedTuple):
         return self.value + (X - self.centre) @ self.slopes
 
 
+def own_copy(X: Any) -> Any:
+    """X for a step that may work in place, with NaN for masked values."""
+    if np.ma.isMaskedArray(X):
+        return as_floats(X).copy()
+    return X.copy() if hasattr(X, "copy") else X
+
+
 @dataclass(frozen=True, eq=False)
 class Steps:
     """Copies of fitted transformers, applied in turn by their `method`."""
@@ -38,7 +45,7 @@ class Steps:
     method: str = "transform"
 
     def __call__(self, X: Any) -> Any:
-        X = as_floats(X) if np.ma.isMaskedArray(X) else copy.copy(X)  # A step may work in place.
+        X = own_copy(X)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
             for transformer in self.transformers:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import gpflow
 import numpy as np
+import tensorflow as tf
 from scipy.special import expit, softmax
 
 from ..batches import in_batches
@@ -28,7 +29,7 @@ from .dense import (
     without_link,
 )
 from .from_keras import dense_chain, loss_link
-from .from_sklearn import sklearn_parts
+from .from_sklearn import own_copy, sklearn_parts
 from .reader import NetworkReader, densified
 from .sparse_gp import SparseGPNetwork
 from .traced import KerasNetwork, TracedNetwork, keras_activation
@@ -141,7 +142,7 @@ def _sklearn(source: Any, tables: Tables, task: str | None) -> Imported:
     network = _dense(layers, link, shift, warp)
 
     def predict(X: Any) -> Array:
-        X = as_floats(X) if np.ma.isMaskedArray(X) else copy.copy(X)  # A step may work in place.
+        X = own_copy(X)
         with warnings.catch_warnings(record=True):
             own = source.predict(X) if classes is None else source.predict_proba(X)
         # For two classes, scikit-learn lists both.
@@ -160,6 +161,11 @@ def _keras(source: Any, tables: Tables, task: str | None, Y: Any) -> Imported:
     if not source.built or not source.weights:
         raise ValueError("This Keras model has no weights yet. Build and fit it first.")
     check_one_input_and_output(source)
+    if any(tensor.dtype == tf.string for tensor in getattr(source, "inputs", None) or []):
+        raise ValueError(
+            "This model takes text, and only numbers are supported. Apply its first layers "
+            "yourself, and pass the rest of it as a model, with their output as X."
+        )
     row_shape = as_floats(densified(X := tables["X of data"])).shape[1:] or (1,)
     body, width = Body(source, row_shape), int(np.prod(row_shape))
     reader = NetworkReader(width, column_names(X), row_shape=row_shape if row_shape[1:] else None)
@@ -181,9 +187,11 @@ def _keras(source: Any, tables: Tables, task: str | None, Y: Any) -> Imported:
         return as_rows(body.run(as_tensor(X)))
 
     def agrees(network: Any, tables: Tables) -> bool:
-        return _reproduces(network, link if is_linked else None, reader, predict, tables)
+        return _reproduces(network, link if is_linked else None, reader, predict, tables, rounding)
 
-    layers = dense_chain(source, width) if reader.row_shape is None else None
+    is_half = any("16" in str(layer.compute_dtype) for layer in source._flatten_layers())
+    rounding = 0.05 if is_half else 1e-5
+    layers = None if is_half or reader.row_shape else dense_chain(source, width)
     is_chain = layers and all(x.activation != "softmax" for x in without_link(layers, link))
     if layers and is_chain and agrees(dense := _dense(layers, link, np.zeros(width)), tables):
         spread = np.ptp(rows, 0) + 1e-3 * np.abs(rows).max(0)
@@ -210,14 +218,19 @@ def _copy_if_possible(body: Body, X: Any) -> Body:
 
 
 def _reproduces(
-    network: Any, link: str | None, reader: NetworkReader, own: Callable[..., Any], tables: Tables
+    network: Any,
+    link: str | None,
+    reader: NetworkReader,
+    own: Callable[..., Any],
+    tables: Tables,
+    rounding: float = 1e-5,
 ) -> bool:
+    """Whether `own` and the import agree. The default `rounding` allows for float32."""
     for name, X in tables.items():
         with np.errstate(over="ignore"):
             ours = LINKS[link](in_batches(network, reader.inputs(X, name)))
         theirs = np.asarray(in_batches(own, X))
-        # The source may compute in float32.
-        tolerance = 1e-3 * np.ptp(theirs, 0) + 1e-5 * np.abs(theirs).max()
+        tolerance = 1e-3 * np.ptp(theirs, 0) + rounding * np.abs(theirs).max()
         if theirs.shape != ours.shape or not np.all(np.abs(ours - theirs) <= tolerance):
             return False
     return True

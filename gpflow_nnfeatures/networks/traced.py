@@ -120,8 +120,7 @@ class _Graphs:
 
 
 def _traced(function: Callable[..., Any], width: int) -> Any:
-    # AutoGraph stays on for the user's own code, as it is under Keras.
-    return tf.function(do_not_convert(function)).get_concrete_function(
+    return tf.function(function, autograph=False).get_concrete_function(
         tf.TensorSpec([None, width], tf.float64)
     )
 

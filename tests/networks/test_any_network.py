@@ -88,6 +88,15 @@ def test_any_keras_model_keeps_its_predictions(k, build):
     assert len(model.trainable_variables) == 2
 
 
+@pytest.mark.filterwarnings("ignore:The network predicts")
+def test_a_model_in_half_precision_is_not_taken_for_a_random_one():
+    layers = [keras.layers.Dense(width, "gelu", dtype="mixed_bfloat16") for width in (32, 1)]
+    network = keras.Sequential([keras.Input((3,)), *layers])
+    true = tf.cast(network(NEW), tf.float64)
+    mean = from_network(network, (X, Y), max_rank=20).predict_f(NEW)[0]
+    np.testing.assert_allclose(mean, true, atol=0.03 * np.abs(true).max())
+
+
 @both_keras
 def test_traced_layers_give_the_gradient_in_each_weight(k):
     network, rows, _ = residual(k)

@@ -155,10 +155,12 @@ def test_keras_refusals_name_the_cause(k):
 
     first, second = k.Input((3,)), k.Input((3,))
     output = k.layers.Dense(1)(first)
+    text = [k.layers.Hashing(4), k.layers.Embedding(4, 1)]
     for model, message in [
         (k.Sequential([k.layers.Dense(1)]), "no weights"),
         (k.Sequential([k.Input((5,)), k.layers.Dense(1)]), "3 columns"),
         (k.Model([first, second], k.layers.Add()([output, second])), "several inputs"),
+        (k.Sequential([k.Input((3,), dtype="string"), *text]), "takes text"),
         (k.Model(first, [output, k.layers.Dense(1)(first)]), "several outputs"),
         (k.Sequential([k.Input((3,)), AlwaysDropping(0.5), k.layers.Dense(1)]), "random"),
     ]:
