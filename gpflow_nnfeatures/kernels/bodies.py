@@ -98,7 +98,8 @@ class Body(gpflow.Module):
             )
         check_one_input_and_output(network)
         self._held = _HELD.setdefault(id(network), _Held(network))
-        self.row_shape, self.is_checked = row_shape, False
+        self.row_shape = row_shape
+        self.checked_width: int | None = None
         self.module = None if is_keras(network) else network
         self._find_weights()
 
@@ -114,7 +115,7 @@ class Body(gpflow.Module):
     def _TF_MODULE_IGNORED_PROPERTIES(self) -> frozenset[str]:
         """tf.Module reads this as it collects variables, so a layer may be frozen at any time."""
         layers = self._held.layers()
-        if not all(layer.built for layer in layers) and not self.is_checked:
+        if not all(layer.built for layer in layers) and self.checked_width is None:
             raise ValueError(
                 "The body has no weights yet, so an optimizer would miss them. Start it with "
                 "keras.Input, or call the kernel on some rows first."
@@ -126,12 +127,12 @@ class Body(gpflow.Module):
 
     def __getstate__(self) -> tuple[Any, ...]:
         flags = {k: v.trainable for k, v in vars(self).items() if k.startswith("weight_")}
-        return self._held, self.row_shape and tuple(self.row_shape), self.is_checked, flags
+        return self._held, self.row_shape and tuple(self.row_shape), self.checked_width, flags
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        held, row_shape, is_checked, flags = state
+        held, row_shape, checked_width, flags = state
         Body.__init__(self, held.network, row_shape)
-        self.is_checked = is_checked
+        self.checked_width = checked_width
         for name, is_trainable in flags.items():
             getattr(self, name)._trainable = is_trainable  # As `gpflow.set_trainable` does.
 
@@ -158,7 +159,7 @@ class Body(gpflow.Module):
     @do_not_convert
     def __call__(self, X: tf.Tensor) -> tf.Tensor:
         """[N, D] to [N, H], in float64."""
-        if not self.is_checked:
+        if X.shape[-1] not in (self.checked_width, None):
             with tf.init_scope():
                 self._check(X.shape[-1])
         h = as_rows(self.run(X))
@@ -193,7 +194,7 @@ class Body(gpflow.Module):
                 "The body's output is random or depends on the batch, so it defines no kernel. "
                 "Have dropout and batch normalisation obey a `training` argument."
             )
-        self.is_checked = True
+        self.checked_width = width
         self._find_weights()
 
 

@@ -81,7 +81,8 @@ def from_network(
         tangent = TangentKernel(gradients, X, max_rank)
         likelihood, ridge, scales = calibrate_regression(tangent, train, held_out, source)
     else:
-        tangent = TangentAngleKernel(gradients, X, max_rank)
+        # Copies of rows count towards the rank, since checkpoints hold it.
+        tangent = TangentAngleKernel(gradients, X, min(max_rank, num_data))
         ridge, scales = calibrate_latents(tangent, likelihood, train, held_out, source)
         tangent.grows = reader.link in ("softmax", "sigmoid")
 

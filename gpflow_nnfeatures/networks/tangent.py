@@ -181,7 +181,7 @@ class TangentAngleKernel(NetworkKernel):
     """variance · cos⁴ of the angle between J(x) and J(x′), for classifiers.
 
     An unseen class tends to lie between the seen ones, where a model linear in J interpolates with
-    confidence. The power makes the kernel local. φ spans the kernel at up to `max_rank` rows of X,
+    confidence. The power makes the kernel local. φ spans the kernel at `rank` rows of X,
     and what that misses stays in the variance.
 
     Logits grow with the distance from the data, and would outgrow any bounded variance. With
@@ -192,8 +192,8 @@ class TangentAngleKernel(NetworkKernel):
     grows = False
     landmark_factors: Any = None
 
-    def __init__(self, gradients: AnyGradients, X: Array, max_rank: int) -> None:
-        landmarks = subsample(X, max_rank, np.random.default_rng(0))
+    def __init__(self, gradients: AnyGradients, X: Array, rank: int) -> None:
+        landmarks = np.resize(subsample(X, rank, np.random.default_rng(0)), (rank, X.shape[1]))
         super().__init__(gradients, X.shape[1], len(landmarks))
         rows = as_tensor(landmarks)
         if isinstance(gradients, Gradients):

@@ -140,6 +140,8 @@ def test_bad_bodies_are_refused_with_the_cause():
     ]:
         with pytest.raises(ValueError, match=message):
             svgp(DeepKernel(body, stock.RBF()))
+    with pytest.raises(ValueError, match="cannot take rows of 3 columns"):
+        svgp(DeepKernel(Tanh(4), stock.RBF())).predict_f(X[:, :3])
     with pytest.raises(TypeError, match=r"tf\.Module"):
         DeepKernel(tf.tanh, stock.RBF())
 

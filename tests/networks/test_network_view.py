@@ -102,7 +102,7 @@ def test_other_models_are_refused():
     with pytest.raises(TypeError, match="GPRFITC"):
         to_network(gpflow.models.GPRFITC((X, Y), stock.Matern32(), X[:3]))
     shared = stock.SharedIndependent(stock.Matern32(), 2)
-    with pytest.raises(TypeError, match="SharedIndependent"):
+    with pytest.raises(TypeError, match="multi-output kernel"):
         to_network(gpflow.models.SVGP(shared, gpflow.likelihoods.Gaussian(), X[:3]))
     with pytest.raises(ValueError, match="penalty"):
         kernel_ridge(X[:3], stock.Matern32(), (X, Y), 0)

@@ -72,6 +72,14 @@ def test_copies_of_rows_are_not_taken_for_new_rows():
     np.testing.assert_allclose(found, true, rtol=1e-9)
 
 
+def test_copies_change_neither_a_classifiers_doubt_nor_the_shapes_that_it_stores():
+    X, twice = TRAIN[0][:40], np.tile(np.arange(40), 2)
+    mlp = fit(classifier(), X, X[:, 0] > 0)
+    clean, copied = (from_network(mlp, (rows, rows[:, 0] > 0)) for rows in (X, X[twice]))
+    np.testing.assert_allclose(copied.predict_f(NEW), clean.predict_f(NEW), rtol=1e-3)
+    assert copied.q_mu.shape == (80, 1)
+
+
 def test_rows_of_a_discrete_table_that_are_equal_by_chance_all_count():
     rng = np.random.default_rng(0)
     X = rng.integers(3, size=(600, 3)).astype(float)
@@ -100,9 +108,9 @@ def test_draws_have_the_predicted_covariance_in_any_units(unit):
 
 def test_rows_are_predicted_a_batch_at_a_time(monkeypatch):
     model, rows = from_network(trained(), TRAIN), TEST[0][:700]
-    true, sizes, feature_map = model.predict_y(rows), [], model.kernel.feature_map
+    true, sizes, latent = model.predict_y(rows), [], model._latent
     monkeypatch.setattr(models, "BATCH_ENTRIES", 1)
-    model.kernel.feature_map = lambda X: sizes.append(X.shape[0]) or feature_map(X)
+    model._latent = lambda X: sizes.append(X.shape[0]) or latent(X)
     np.testing.assert_allclose(model.predict_y(frame(rows)), true, rtol=1e-9)
     assert sizes == [256, 256, 188]
     traced = tf.function(model.predict_y, [tf.TensorSpec([None, 3], tf.float64)], autograph=False)
