@@ -148,8 +148,11 @@ def calibrate_latents(
     for variance in variances:
         F = latents + np.sqrt(own + variance * doubt) * np.vstack([noise, -noise])
         log_p = likelihood.log_prob(unused, np.vstack(F), targets)
-        losses.append(-logsumexp(np.reshape(log_p, (32, -1)), 0).mean())
-    variance = variances[first_within_tolerance(np.nan_to_num(losses, nan=np.inf), TOLERANCE)]
+        losses.append(-logsumexp(np.reshape(log_p, (32, -1)), 0))
+    # One confident mistake among few rows would pay for any variance, so a gain must be sure.
+    rises = np.array(losses) - losses[-1]
+    costs = rises.mean(1) + 2 * rises.std(1) / np.sqrt(len(X))
+    variance = variances[first_within_tolerance(np.nan_to_num(costs, nan=np.inf), TOLERANCE)]
     return ridge, np.full(latents.shape[1], variance)
 
 
