@@ -16,3 +16,13 @@ def no_shape_checks():
 
     with disable_check_shapes():
         yield
+
+
+@pytest.fixture
+def seeded_keras():
+    """Both versions of Keras draw their first weights from global generators."""
+    import keras
+    import tf_keras
+
+    keras.utils.set_random_seed(0)
+    tf_keras.utils.set_random_seed(0)

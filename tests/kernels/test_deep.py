@@ -15,7 +15,7 @@ from gpflow_nnfeatures.kernels import DeepKernel
 from tests.contract import finite_gradients, regression_data
 from tests.pairs import Tanh
 
-pytestmark = pytest.mark.usefixtures("no_shape_checks")
+pytestmark = pytest.mark.usefixtures("no_shape_checks", "seeded_keras")
 stock = gpflow.kernels
 X, Y = regression_data(20, 4)
 

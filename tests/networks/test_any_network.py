@@ -21,7 +21,7 @@ from gpflow_nnfeatures.kernels.base import as_tensor
 from gpflow_nnfeatures.networks.importing import import_network
 from tests.networks.examples import TEST, TRAIN, VALIDATION, fit, regressor
 
-pytestmark = pytest.mark.usefixtures("no_shape_checks")
+pytestmark = pytest.mark.usefixtures("no_shape_checks", "seeded_keras")
 both_keras = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras", "tf_keras"])
 X, Y = TRAIN[0][:120], TRAIN[1][:120]
 NEW = 3 * TEST[0][:9]

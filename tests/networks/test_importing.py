@@ -17,6 +17,7 @@ from tests.networks.examples import TRAIN, classifier, fit, forward, random_arra
 
 X, Y = TRAIN[0][:80], TRAIN[1][:80]
 FAR = 5 * TRAIN[0][80:120]
+pytestmark = pytest.mark.usefixtures("seeded_keras")
 both_keras = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras", "tf_keras"])
 
 
