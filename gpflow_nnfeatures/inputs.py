@@ -125,10 +125,8 @@ def num_rows(values: Any) -> int:
     return values.shape[0] if sparse.issparse(values) else len(values)
 
 
-def take_rows(values: Any, rows: slice | Array) -> Any:
+def take_rows(values: Any, rows: slice) -> Any:
     """Rows by position, in the form that the user has them."""
-    if isinstance(values, list | tuple) and not isinstance(rows, slice):
-        return [values[row] for row in rows]
     return (values.tocsr() if sparse.issparse(values) else getattr(values, "iloc", values))[rows]
 
 

@@ -11,7 +11,7 @@ from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 
 from ..expansions.agreement import check_agreement, errors_of_calls, probe_rows
-from ..inputs import as_matrix, check_count
+from ..inputs import Array, as_matrix, check_count
 from ..kernels.anova import SparseANOVA
 from ..kernels.base import require_float64
 from ..kernels.deep import DeepKernel, top_of
@@ -30,7 +30,10 @@ class ConcatenatedFeatures(Features):
     """
 
     def __init__(
-        self, parts: Sequence[Part], summands: Any = None, name: str | None = None
+        self,
+        parts: Sequence[Part],
+        summands: Sequence[int] | Array | None = None,
+        name: str | None = None,
     ) -> None:
         super().__init__(name=name)
         if not len(parts) or not all(isinstance(part, Part) for part in parts):

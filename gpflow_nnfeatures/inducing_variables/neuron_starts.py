@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
-from scipy.cluster.vq import kmeans2
 
 from .. import activations
 from ..activations import Activation, ActivationLike, Learned, Polynomial
@@ -24,7 +23,7 @@ from ..expansions.ridge import RidgeExpansion
 from ..inputs import Array, check_count, row_keys, subsample
 from ..polynomials.bases import MAX_DEGREE, num_harmonics
 from .base import MAX_FEATURES, Features
-from .starts import checked_rows, explained_share, share_of_prior
+from .starts import checked_rows, explained_share, k_means, share_of_prior
 
 LEARNED_POOL_SIZE = 4
 MAX_POOL_SIZE = 1024
@@ -127,9 +126,7 @@ def _centres(
     units = expansion.scale(tf.ones([1, X.shape[1]], tf.float64)).numpy()
     rows = np.unique(X, axis=0) * units
     if len(rows) > count:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "One of the clusters is empty")
-            leaders, cluster = kmeans2(rows, subsample(rows, count, rng), minit="matrix")
+        leaders, cluster = k_means(rows, count, rng)
         spread = 0.6 * (rows - leaders[cluster]).std(0)
     else:
         leaders = np.resize(rows, (count, X.shape[1]))

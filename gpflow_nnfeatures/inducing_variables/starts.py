@@ -7,10 +7,11 @@ import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
+from scipy.cluster.vq import kmeans2
 from scipy.linalg import solve_triangular
 
 from ..expansions.ridge import RidgeExpansion, ridge_expansion
-from ..inputs import Array
+from ..inputs import Array, subsample
 from ..kernels.base import active_columns
 from ..kernels.dot_product import ExponentialGrowthKernel
 from .base import Features
@@ -41,6 +42,13 @@ def checked_rows(X: Any, kernel: Kernel) -> tuple[Array, RidgeExpansion]:
                 stacklevel=2,
             )
     return X, expansion
+
+
+def k_means(rows: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """`count` centres of more distinct rows than that, and the cluster of each row."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "One of the clusters is empty")
+        return kmeans2(rows, subsample(rows, count, rng), minit="matrix")
 
 
 def explained_share(features: Features, kernel: Kernel, X: Any) -> float:

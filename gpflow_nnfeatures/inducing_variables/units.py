@@ -4,17 +4,16 @@ They are the default last layer of a DeepKernel. The layers below give the flexi
 pools and corrections would only cost steps.
 """
 
-import warnings
 from typing import Any
 
 import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
-from scipy.cluster.vq import kmeans2
 
 from ..inputs import Array, as_matrix, check_columns, subsample
 from .base import Features
+from .starts import k_means
 
 
 class RBFUnits(Features):
@@ -35,9 +34,7 @@ class RBFUnits(Features):
         if len(rows) <= count:  # Units that start together would never part.
             steps = 0.1 * (rows.std() or 1) * rng.standard_normal((count - len(rows), H.shape[1]))
             return cls(np.vstack([rows, np.resize(rows, steps.shape) + steps]))
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "One of the clusters is empty")
-            return cls(kmeans2(rows, subsample(rows, count, rng), minit="matrix")[0])
+        return cls(k_means(rows, count, rng)[0])
 
     @property
     def num_inducing(self) -> int:

@@ -17,7 +17,7 @@ from gpflow.kernels.base import ActiveDims
 
 from ..batches import array_in_batches
 from ..checks import with_shape
-from ..inputs import Array, Seed, as_matrix, row_keys
+from ..inputs import Array, Seed, row_keys
 from .base import SlicingKernel, active_columns, fixed, inner
 from .bodies import Body, Perceptron, inverse_spreads
 from .zonal import ZonalMatern
@@ -83,7 +83,7 @@ class DeepKernel(SlicingKernel):
         :param seed: of the first weights.
         :param active_dims: the columns to use.
         """
-        rows = active_columns(gpflow.kernels.Constant(active_dims=active_dims), as_matrix(X))
+        rows = active_columns(gpflow.kernels.Constant(active_dims=active_dims), X)
         count, width = len(np.unique(row_keys(rows))), rows.shape[1]
         units = _affordable_units(count, int(np.count_nonzero(inverse_spreads(rows))))
         if units:
@@ -150,6 +150,11 @@ def _affordable_units(num_rows: int, num_columns: int) -> int:
     weights = (num_columns + units + 2) * units + (units + 1) * NUM_OUTPUTS
     is_affordable = weights * ROWS_PER_WEIGHT <= num_rows
     return int(units[is_affordable].max(initial=0)) if num_rows >= MIN_ROWS else 0
+
+
+def is_deep(kernel: Kernel) -> bool:
+    """Whether `kernel` is a DeepKernel or holds one."""
+    return any(isinstance(part, DeepKernel) for part in (kernel, *kernel.submodules))
 
 
 def top_of(X: Any, kernel: DeepKernel) -> tuple[Array, Kernel]:

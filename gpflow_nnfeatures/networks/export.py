@@ -19,7 +19,7 @@ from ..expansions.ridge_functions import RidgeLayer, flatten
 from ..inducing_variables.neurons import NeuronFeatures
 from ..inputs import Array, as_data, as_matrix, column_names
 from ..kernels.base import as_tensor, fixed
-from ..kernels.deep import DeepKernel
+from ..kernels.deep import is_deep
 from ..models import Reader
 from ..polynomials.series import series
 
@@ -120,7 +120,6 @@ def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
     is_sgpr = type(model) is gpflow.models.SGPR
     if not is_sgpr and not isinstance(model, gpflow.models.SVGP):
         raise TypeError(f"to_network takes an SVGP or an SGPR, not a {type(model).__name__}.")
-    kernels = [model.kernel, *model.kernel.submodules]
     if isinstance(
         model.inducing_variable, gpflow.inducing_variables.MultioutputInducingVariables
     ) or isinstance(model.kernel, gpflow.kernels.MultioutputKernel):
@@ -135,8 +134,8 @@ def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
         weights = tf.linalg.triangular_solve(L, weights, adjoint=True)
     parts = gpflow.utilities.deepcopy([model.inducing_variable, model.kernel, model.mean_function])
     gpflow.set_trainable(parts, False)
-    is_deep = any(isinstance(kernel, DeepKernel) for kernel in kernels)
-    kind = NeuronNetwork if isinstance(parts[0], NeuronFeatures) and not is_deep else FeatureNetwork
+    is_shallow = isinstance(parts[0], NeuronFeatures) and not is_deep(model.kernel)
+    kind = NeuronNetwork if is_shallow else FeatureNetwork
     network = kind(parts[0], parts[1], parts[2], weights.numpy())
     network.reader = getattr(model, "reader", None)
     return network

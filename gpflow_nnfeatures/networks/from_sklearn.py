@@ -7,6 +7,7 @@ TensorFlow. Any other step runs as the user's own code. scikit-learn itself is n
 import copy
 import warnings
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -60,12 +61,15 @@ class Corrected:
     steps: Steps
     folded: Affine
 
+    @cached_property
+    def _inverse(self) -> Array:
+        sizes = np.linalg.norm(self.folded.slopes, axis=1) + 1e-150
+        return np.linalg.pinv(self.folded.slopes / sizes[:, None]) / sizes
+
     def __call__(self, X: Any) -> Array:
         rows = as_floats(densified(X))
         rows = np.where(np.isfinite(rows), rows, self.folded.centre)
-        sizes = np.linalg.norm(self.folded.slopes, axis=1) + 1e-150
-        inverse = np.linalg.pinv(self.folded.slopes / sizes[:, None]) / sizes
-        return rows + (self.steps(X) - self.folded(rows)) @ inverse
+        return rows + (self.steps(X) - self.folded(rows)) @ self._inverse
 
 
 class Parts(NamedTuple):

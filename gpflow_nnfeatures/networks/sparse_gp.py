@@ -6,7 +6,7 @@ import gpflow
 import tensorflow as tf
 
 from ..inputs import Array
-from ..kernels.deep import DeepKernel
+from ..kernels.deep import is_deep
 from ..kernels.finite_rank import FiniteRankKernel
 from .traced import TracedNetwork
 
@@ -15,8 +15,7 @@ class SparseGPNetwork(TracedNetwork):
     """The predictive mean of a frozen copy of `model`, whose training rows are X."""
 
     def __init__(self, model: Any, X: Array) -> None:
-        is_deep = any(isinstance(part, DeepKernel) for part in model.submodules)
-        if not (isinstance(model, gpflow.models.SVGP) and is_deep):
+        if not (isinstance(model, gpflow.models.SVGP) and is_deep(model.kernel)):
             raise TypeError(
                 f"Of GPflow's models, only an SVGP with a DeepKernel can be imported, and this is "
                 f"a {type(model).__name__} with a {type(model.kernel).__name__}. Use its own "
