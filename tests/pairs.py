@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import gpflow
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -58,6 +59,28 @@ def network_kernel(task, D):
         return nnf.from_network(
             arrays, (X, X[:, 0] > 0), activation="tanh", task=task, max_rank=12
         ).kernel
+
+
+def traced_kernel(task, D):
+    """Of a network that is no dense chain. Its rows are small, so the contract's lie far out."""
+    X = regression_data(24, D)[0] / 4
+    keras.utils.set_random_seed(0)
+    kind = {"dtype": "float64"}
+    layers = [keras.layers.Dense(4, "tanh", **kind), keras.layers.LayerNormalization(**kind)]
+    network = keras.Sequential([keras.Input((D,), **kind), *layers, keras.layers.Dense(1, **kind)])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The network predicts")
+        return nnf.from_network(network, (X, X[:, 0] > 0), task=task, max_rank=12).kernel
+
+
+def imported_deep_kernel(D):
+    X, Y = regression_data(24, D)
+    kernel = KERNELS["deep-se"](D)
+    features = nnf.NeuronFeatures.from_data(X, kernel, 4, seed=0)
+    model = gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features, q_mu=Y[:4])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The network predicts")
+        return nnf.from_network(model, (X, Y), max_rank=12).kernel
 
 
 def streamed_kernel(D):
@@ -117,6 +140,9 @@ KERNELS = {
     ),
     "tangent": partial(network_kernel, "regression"),
     "tangent-angle": partial(network_kernel, "classification"),
+    "traced": partial(traced_kernel, "regression"),
+    "traced-angle": partial(traced_kernel, "classification"),
+    "imported-deep": imported_deep_kernel,
     "streamed": streamed_kernel,
     "deep": lambda D: kernels.DeepKernel.from_data(regression_data(1000, D)[0] / 2, seed=0),
     "deep-se": deep(stock.SquaredExponential),
@@ -214,6 +240,7 @@ PAIRS = [
     *product(["unpooled", "cos", "quadrature"], ["deep-se"]),
     *product(["learned"], ["deep-product", "deep-sum", "deep+white", "deep+se"]),
     *product(["harmonics", "quadrature"], ["deep-sum"]),
+    *product(["basis", "whole-basis"], ["traced", "traced-angle", "imported-deep"]),
     *product(["whole-basis"], ["streamed"]),
     *product(["learned"], ["ntk+se+constant", "se+linear"]),
 ]

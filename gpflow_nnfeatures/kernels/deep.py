@@ -130,8 +130,11 @@ class DeepKernel(SlicingKernel):
 
     def _K_diag(self, X: tf.Tensor) -> tf.Tensor:
         top, growth = self._single(), tf.reduce_sum(tf.square(self.outside(X)), -1)
-        if type(top).K_diag is gpflow.kernels.Stationary.K_diag or getattr(top, "on_sphere", False):
-            return growth + top.variance  # Without running the body again.
+        # Where k(x, x) is constant, the body need not run again.
+        if type(top).K_diag is gpflow.kernels.Stationary.K_diag:
+            return growth + top.variance
+        if getattr(top, "on_sphere", False):
+            return growth + top(np.eye(1, top.input_dim), full_cov=False, presliced=True)[0]
         return growth + top(self.embed(X), full_cov=False)
 
     def _single(self) -> Any:

@@ -117,6 +117,21 @@ def test_the_network_is_sized_for_the_distinct_rows(rows, copies, columns, units
         assert float(model.log_prior_density()) == pytest.approx(norm.logpdf(weights).sum())
 
 
+def test_too_few_rows_give_the_model_of_the_top_kernel_alone():
+    kernel, rows = DeepKernel.from_data(X), (X - X.mean(0)) / X.std(0)
+    elbos = [
+        gpflow.models.SGPR((A, Y), k, nnf.NeuronFeatures.from_data(A, k, 5, seed=0)).elbo()
+        for A, k in [(X, kernel), (rows, kernel.kernel)]
+    ]
+    np.testing.assert_allclose(*elbos, rtol=1e-9)
+
+
+def test_the_diagonal_is_that_of_the_matrix_at_a_large_variance():
+    kernel = DeepKernel.from_data(regression_data(1200, 4)[0], 0)
+    kernel.kernel.variance.assign(1e8)
+    np.testing.assert_allclose(kernel(X, full_cov=False), np.diag(kernel(X)), rtol=1e-14)
+
+
 class Broken(tf.Module):
     def __init__(self, function):
         super().__init__()
