@@ -4,6 +4,7 @@
 from . import activations, covariances, kernels, last_layer, plotting, posteriors, quadrature
 from .diagnostics import diagnose
 from .inducing_variables.concatenated import ConcatenatedFeatures
+from .inducing_variables.converted import to_neurons
 from .inducing_variables.harmonics import SphericalHarmonicFeatures
 from .inducing_variables.neurons import NeuronFeatures
 from .inducing_variables.quadrature import QuadratureFeatures
@@ -32,4 +33,5 @@ __all__ = [
     "posteriors",
     "quadrature",
     "to_network",
+    "to_neurons",
 ]

@@ -18,16 +18,25 @@ from .polynomials.bases import MAX_DEGREE
 
 
 class Activation(gpflow.Module, abc.ABC):
+    """A fixed σ. Subclass it and define `__call__`; set `is_smooth` to False if it has a kink."""
+
+    is_smooth = True
+
     @abc.abstractmethod
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         """σ(x), elementwise."""
 
 
 class Learned(gpflow.Module):
-    """The kernel's own τ plus a trained polynomial per neuron. It suits every kernel."""
+    """The kernel's own shape, k(w, ·), which suits every kernel.
+
+    Given a `max_degree`, each neuron also trains a polynomial correction to that shape.
+    """
 
 
 class ReLU(Activation):
+    is_smooth = False
+
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
         return tf.nn.relu(x)
 

@@ -30,8 +30,9 @@ def Kuf_features(features: Features, kernel: Kernel, Xnew: TensorType) -> tf.Ten
     """[M, batch..., N]."""
     X = as_tensor(Xnew)
     check_slicing(kernel, X.shape[-1])
-    check_sum(kernel, X.shape[-1])
-    kernel = features.covered(kernel)
+    whole, kernel = kernel, features.covered(kernel)
+    if kernel is not whole:
+        check_sum(whole, X.shape[-1])
     if features.is_last_layer(kernel):
         return Kuf(features, kernel.kernel, kernel.embed(kernel.sliced(X)))
     X = features.slice(kernel, X)

@@ -141,13 +141,13 @@ def _inspect(report: Diagnosis, part: Any, kernel: Kernel, X: Array) -> None:
         report.kernel_lacks |= set(np.flatnonzero(c[: NUM_DEGREES + 1] == 0).tolist())
         error = max(1 - c[: len(part.counts)].sum(), 0.0)
         remedy = f"The harmonics stop at degree {len(part.counts) - 1}: use more, or neurons."
-    elif isinstance(part, NeuronFeatures):
+    elif isinstance(part, NeuronFeatures) and part.has_ridges(kernel):
         c, s = spectra(part, kernel, NUM_DEGREES)
         report.kernel_lacks |= set(np.flatnonzero(c <= TAPER).tolist())
-        is_missing = s < 1e-8
-        if ridge_expansion(kernel, part.W.shape[1]).sphere_dim is not None:
-            is_missing[part.max_degree + 1 :] = True
         if not isinstance(part.activation, Learned):
+            is_missing = s < 1e-8
+            if ridge_expansion(kernel, part.W.shape[1]).sphere_dim is not None:
+                is_missing[part.max_degree + 1 :] = True
             report.activation_lacks |= set(np.flatnonzero(is_missing & (c > TAPER)).tolist())
             if c[is_missing].sum() > 0.01 * c.sum():
                 report.advice.append(

@@ -56,7 +56,7 @@ def spectra(neurons: NeuronFeatures, kernel: Kernel, degree: int) -> Spectra:
     w, b, mixing = neurons.weights(expansion)
     b = 0 * mixing if b is None else b
     if isinstance(neurons.activation, Learned):
-        z = flatten(neurons.layer(kernel).padded_ridges(degree + 1))  # type: ignore[union-attr]
+        z = flatten(neurons.ridge_layer(kernel).padded_ridges(degree + 1))  # type: ignore[union-attr]
         s = c * np.asarray(z.e + gamma_of(z))
     elif expansion.sphere_dim is not None:
         s = sphere_series(neurons.activation, polar(w)[1], b, expansion.sphere_dim, degree).numpy()
@@ -71,7 +71,7 @@ def spectra(neurons: NeuronFeatures, kernel: Kernel, degree: int) -> Spectra:
 
 def profiles(neurons: NeuronFeatures, kernel: Kernel, t: Array) -> Array:
     """[T, neurons]: each neuron as Kuf uses it, at t = w·e(x), apart from a(x) and a scale."""
-    layer = neurons.layer(kernel)
+    layer = neurons.ridge_layer(kernel)
     column = tf.constant(np.repeat(t[:, None], neurons.W.shape[0], 1))
     if isinstance(layer, RidgeLayer):
         return RidgeActivation(layer)(column).numpy()

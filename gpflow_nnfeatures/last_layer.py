@@ -10,16 +10,12 @@ from gpflow.base import MeanAndVariance, TensorType
 from gpflow.covariances import Kuf, Kuu
 from gpflow.inducing_variables import MultioutputInducingVariables
 from gpflow.kernels import MultioutputKernel
-from gpflow.posteriors import (
-    BasePosterior,
-    IndependentPosteriorSingleOutput,
-    create_posterior,
-    get_posterior_class,
-)
+from gpflow.posteriors import BasePosterior, create_posterior, get_posterior_class
 
 from .inducing_variables.base import Features
 from .kernels.base import do_not_convert, inner
 from .kernels.deep import DeepKernel
+from .posteriors import DensePosterior
 
 
 class DeepPosterior(BasePosterior):
@@ -69,7 +65,7 @@ def posterior_class_of_last_layer(kernel: DeepKernel, features: Any) -> type[Bas
             "wrapper, such as SharedIndependentInducingVariables, and any other needs them bare."
         )
     if isinstance(features, Features) and not features.is_last_layer(kernel):
-        return IndependentPosteriorSingleOutput
+        return DensePosterior
     return DeepPosterior
 
 

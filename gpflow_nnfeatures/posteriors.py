@@ -1,17 +1,46 @@
-"""The path for orthonormal features: with Kuu = I, an SVGP needs no Cholesky and no solve."""
+"""An SVGP's posterior with our features, which gives GPflow's numbers in less time.
 
+With Kuu = I it needs no Cholesky and no solve. With any other Kuu, the usual training step takes
+the short cut in `whitened`.
+"""
+
+import gpflow
 import tensorflow as tf
 from check_shapes import inherit_check_shapes
 from gpflow.base import MeanAndVariance, TensorType
-from gpflow.covariances import Kuf
+from gpflow.covariances import Kuf, Kuu
 from gpflow.inducing_variables import InducingVariables
 from gpflow.kernels import Kernel
 from gpflow.kullback_leiblers import gauss_kl, prior_kl
 from gpflow.posteriors import BasePosterior, IndependentPosteriorSingleOutput, get_posterior_class
 
+from .checks import with_shape
 from .inducing_variables.base import Features
+from .kernels.base import do_not_convert
+from .whitened import marginals
 
 MIN_BLOCK = 128
+
+
+class DensePosterior(IndependentPosteriorSingleOutput):
+    """`marginals` for a whitened q(u) of full covariance, and GPflow's own code for the rest."""
+
+    @do_not_convert
+    def _conditional_fused(
+        self, Xnew: TensorType, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        is_full = self.q_sqrt is not None and len(self.q_sqrt.shape) == 3
+        if full_cov or not (self.whiten and is_full and len(Xnew.shape) == 2):
+            return super()._conditional_fused(Xnew, full_cov, full_output_cov)
+        features, size = self.X_data.for_one_step(), self.X_data.num_inducing
+        mean, change = marginals(
+            with_shape(Kuu(features, self.kernel, jitter=gpflow.default_jitter()), [size, size]),
+            Kuf(features, self.kernel, Xnew),
+            tf.convert_to_tensor(self.q_mu),
+            tf.linalg.band_part(self.q_sqrt, -1, 0),
+        )
+        mean, variance = map(tf.transpose, (mean, self.kernel(Xnew, full_cov=False) + change))
+        return self._post_process_mean_and_cov(mean, variance, full_cov, full_output_cov)
 
 
 class OrthonormalPosterior(IndependentPosteriorSingleOutput):
@@ -54,7 +83,7 @@ class OrthonormalPosterior(IndependentPosteriorSingleOutput):
 def posterior_class_of_features(kernel: Kernel, features: Features) -> type[BasePosterior]:
     if features.is_orthonormal(features.innermost(kernel)):
         return OrthonormalPosterior
-    return IndependentPosteriorSingleOutput
+    return DensePosterior
 
 
 @prior_kl.register(Features, Kernel, object, object)

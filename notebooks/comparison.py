@@ -2,7 +2,7 @@
 # # Points, harmonics, quadrature features and neurons
 #
 # Every family trains in the same stock SGPR at the same M, on a corner of matplotlib's elevation
-# map. `python -m benchmarks.comparison` does the same on nine data sets.
+# map. `python -m benchmarks.comparison` compares them on nine data sets, and at equal time.
 
 # %%
 import time
@@ -43,13 +43,14 @@ zonal = partial(nnf.kernels.ZonalMatern, input_dim=2)
 neurons = partial(nnf.NeuronFeatures.from_data, seed=0)
 
 families = {
-    "points": (matern, points),
+    "points, Matern32": (matern, points),
+    "points": (zonal, points),
     "harmonics": (zonal, nnf.SphericalHarmonicFeatures.from_data),
     "quadrature": (squared_exponential, partial(nnf.QuadratureFeatures.from_data, seed=0)),
     "ReLU": (zonal, partial(neurons, activation="relu")),
     "softplus": (zonal, partial(neurons, activation="softplus")),
     "ReLU with points": (zonal, relu_with_points),
-    "learned, unpooled": (zonal, partial(neurons, pool_size=1)),
+    "pools of one": (zonal, partial(neurons, pool_size=1)),
     "default neurons": (zonal, neurons),
 }
 
@@ -80,7 +81,7 @@ by_time.set(xlabel="seconds")
 figure.legend(loc="outside right center")
 
 # %% [markdown]
-# What the last model's neurons have learned, and what its features still miss:
+# The shape of the last model's neurons, and what its features still miss:
 
 # %%
 nnf.diagnose(model, X[train])

@@ -46,6 +46,43 @@ class Tanh(tf.Module):
         return tf.tanh(X @ self.W)
 
 
+class Laplace(stock.Kernel):
+    """A user's own kernel, which takes plain matrices only."""
+
+    def __init__(self, **keywords):
+        super().__init__(**keywords)
+        self.rate = gpflow.Parameter(0.8, transform=gpflow.utilities.positive())
+
+    def K(self, X, X2=None):
+        differences = X[:, None, :] - (X if X2 is None else X2)[None, :, :]
+        return tf.exp(-self.rate * tf.reduce_mean(tf.abs(differences), 2))
+
+    def K_diag(self, X):
+        return tf.ones_like(X[:, 0])
+
+
+class Lookup(stock.Kernel):
+    """A user's own kernel of an index."""
+
+    def indices(self, X):
+        return tf.cast(X[:, 0], tf.int32)
+
+    def K(self, X, X2=None):
+        rows = tf.gather(0.5 + np.eye(3), self.indices(X))
+        return tf.gather(rows, self.indices(X if X2 is None else X2), axis=1)
+
+    def K_diag(self, X):
+        return 1.5 * tf.ones_like(X[:, 0])
+
+
+def change_points(D):
+    kernel = stock.ChangePoints([stock.Matern32(), stock.RBF(2.0)], [0.0], 3.0)
+    if D == 1:
+        return kernel
+    kernel.active_dims = [D - 1]
+    return kernel * stock.RBF()
+
+
 def deep(top):
     # Smaller rows than the contract's, so that those leave the range.
     return lambda D: kernels.DeepKernel(Tanh(D), top(), regression_data(24, D)[0] / 2)
@@ -121,7 +158,32 @@ FINITE = {
     "polynomial": lambda D, **kw: stock.Polynomial(3, 0.5, 2.0, **kw),
     "linear": lambda D, **kw: stock.Linear(np.linspace(0.5, 2, D), **kw),
 }
+# Only RBF units serve these. Those named "index:" take labels in column 0.
+ANY = {
+    "stock-matern12": lambda D, **kw: stock.Matern12(2.0, **kw),
+    "stock-matern32": lambda D, **kw: stock.Matern32(0.5, np.linspace(0.7, 2, D), **kw),
+    "stock-matern52": lambda D, **kw: stock.Matern52(**kw),
+    "exponential": lambda D, **kw: stock.Exponential(**kw),
+    "rq": lambda D, **kw: stock.RationalQuadratic(alpha=0.7, **kw),
+    "periodic": lambda D, **kw: stock.Periodic(stock.RBF(lengthscales=2.0, **kw), 3.0),
+    "cosine": lambda D, **kw: stock.Cosine(lengthscales=5.0, **kw),
+    "constant": lambda D, **kw: stock.Constant(**kw),
+    "product": lambda D, **kw: stock.Matern52(**kw) * stock.Polynomial(1, active_dims=[0]),
+    "nested": lambda D: (
+        (stock.RBF() + stock.White(0.1)) * stock.Periodic(stock.RBF(active_dims=[0]), 3.0)
+        + stock.Matern32(active_dims=[D - 1])
+        + stock.White(0.01)
+    ),
+    "change-points": change_points,
+    "users-kernel": lambda D, **kw: Laplace(**kw),
+    "index:coregion": lambda D: stock.Coregion(3, 1, active_dims=[0]),
+    "index:product": lambda D: stock.Matern32() * stock.Coregion(3, 2, active_dims=[0]),
+    "index:users": lambda D: stock.RBF() + Lookup(active_dims=[0]),
+}
 KERNELS = {
+    **ANY,
+    "white": lambda D, **kw: stock.White(**kw),
+    "convolutional": lambda D: stock.Convolutional(stock.RBF(), [D, 1], [max(D - 1, 1), 1]),
     **ZONAL,
     **ZONAL_VARIANTS,
     **EXPONENTIAL,
@@ -172,6 +234,11 @@ def points(X, kernel, M):
     return gpflow.inducing_variables.InducingPoints(X[:M] * 1.00001)
 
 
+def converted(X, kernel, M):
+    model = gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), X[:M])
+    return nnf.to_neurons(model).inducing_variable
+
+
 def joined(*families):
     return lambda X, kernel, M: nnf.ConcatenatedFeatures(
         [FAMILIES[family](X, kernel, M // len(families)) for family in families]
@@ -181,6 +248,9 @@ def joined(*families):
 FAMILIES = {
     **{name: neurons(name) for name in BY_NAME},
     "unpooled": neurons("learned", pool_size=1),
+    "pools-of-9": neurons("learned", pool_size=9),
+    "corrected": neurons("learned", pool_size=4, max_degree=2),
+    "converted": converted,
     "pooled-cos": neurons("cos", pool_size=2),
     "swish": neurons(Swish()),
     "harmonics": nnf.SphericalHarmonicFeatures.from_data,
@@ -190,7 +260,7 @@ FAMILIES = {
     "points": points,
     "relu+points": joined("relu", "points"),
     "cos+points": joined("points", "cos"),
-    "learned+exp": joined("learned", "exp"),
+    "learned+exp": joined("learned", "corrected", "exp"),
     "learned+relu+harmonics": joined("learned", "relu", "harmonics"),
 }
 
@@ -205,6 +275,12 @@ class Pair(NamedTuple):
     @property
     def on_sphere(self):
         return self.kernel.endswith("sphere")
+
+    def rows(self, X):
+        """X, with labels in the column that the kernel reads as an index."""
+        if not self.kernel.startswith("index:"):
+            return X
+        return np.column_stack([np.arange(len(X)) % 3, X[:, 1:]])
 
     def build(self, X, num_inducing=6, width=None, **options):
         """The features and the kernel, for data X of which the kernel sees `width` columns."""
@@ -222,7 +298,15 @@ def product(families, kernel_names):
     return [Pair(family, kernel) for family in families for kernel in kernel_names]
 
 
+UNIT_PAIRS = [
+    *product(["learned"], [*ANY, "white", "convolutional", "anova-se", "rule:matern32"]),
+    *product(["unpooled", "pools-of-9"], ["stock-matern32", "nested"]),
+    *product(["converted"], ["se", "nested", "index:product", "ntk-relu", "deep-se"]),
+]
 PAIRS = [
+    *UNIT_PAIRS,
+    *product(["corrected"], [*ZONAL, *EXPONENTIAL, *FINITE, "cosh", "matern12", "matern32-sphere"]),
+    *product(["corrected"], ["ntk+se+constant", "se+linear", "deep"]),
     *product([*BY_NAME, "harmonics", "quadrature", "relu+points"], ZONAL),
     *product(["learned", "relu", "harmonics"], ZONAL_VARIANTS),
     *product(["unpooled", "pooled-cos", "swish", "learned+relu+harmonics"], ["matern32"]),
@@ -253,4 +337,8 @@ ONE_PER_FAMILY = [
     Pair("quadrature", "rule:matern32"),
     Pair("cos+points", "se"),
 ]
-REPRESENTATIVES = [*ONE_PER_FAMILY, Pair("learned", "se"), Pair("softplus", "nngp-relu")]
+REPRESENTATIVES = [
+    *ONE_PER_FAMILY,
+    *product(["learned", "corrected"], ["se"]),
+    Pair("softplus", "nngp-relu"),
+]

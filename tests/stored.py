@@ -21,7 +21,11 @@ from tests.pairs import Swish
 X, Y = regression_data(20, 2)
 
 
-def build(neuron_seed=0):
+# The upgrade steps for checkpoints and parameter dictionaries of version 0.1.0.
+LEARNED_V1, FIXED_V1 = {"pool_size": 4, "max_degree": 2}, {"max_degree": "lowest"}
+
+
+def build(neuron_seed=0, learned=LEARNED_V1, fixed=FIXED_V1):
     stock = gpflow.kernels
     kernels = [
         nnf.kernels.ZonalMatern(2),
@@ -33,8 +37,8 @@ def build(neuron_seed=0):
         nnf.kernels.PowerSeries([1, 0, 2]),
     ]
     parts = [
-        (0, nnf.NeuronFeatures.from_data(X, kernels[0], 3, seed=neuron_seed)),
-        (1, nnf.NeuronFeatures.from_data(X, kernels[1], 4, Swish(), seed=neuron_seed)),
+        (0, nnf.NeuronFeatures.from_data(X, kernels[0], 3, seed=neuron_seed, **learned)),
+        (1, nnf.NeuronFeatures.from_data(X, kernels[1], 4, Swish(), neuron_seed, **fixed)),
         (2, nnf.QuadratureFeatures.from_data(X, kernels[2], 6, "dense", seed=0)),
         (3, nnf.QuadratureFeatures.from_data(X, kernels[3], 9)),
         (4, nnf.NeuronFeatures(X[:2], [0.1, 0.2], "cos")),

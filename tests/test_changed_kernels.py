@@ -29,10 +29,10 @@ def scaled(name, factor, kernel):
 
 
 CASES = [
-    (Pair("learned", "se"), "scaled_squared_euclid_dist"),
+    (Pair("corrected", "se"), "scaled_squared_euclid_dist"),
     (Pair("cos", "exp"), "tau"),
-    (Pair("learned", "polynomial"), "K_diag"),
-    (Pair("learned", "power-series"), "tau"),
+    (Pair("corrected", "polynomial"), "K_diag"),
+    (Pair("corrected", "power-series"), "tau"),
     (Pair("harmonics", "arccosine1"), "_J"),
     (Pair("harmonics", "matern32"), "_K"),
     (Pair("relu", "zonal-se"), "taylor_coefficients"),
@@ -96,19 +96,28 @@ def without_variance():
     return kernel
 
 
-@pytest.mark.parametrize("family", ["learned", "quadrature"])
-@pytest.mark.parametrize(
-    "make",
-    [
-        Warped,
-        SquaredVariance,
-        Floored,
-        Mixed,
-        without_variance,
-        lambda: Unnormalised(2),
-        lambda: Mean([KERNELS["se"](2), KERNELS["exp"](2)]),
-    ],
-)
+CHANGED = [
+    Warped,
+    SquaredVariance,
+    Floored,
+    Mixed,
+    without_variance,
+    lambda: Unnormalised(2),
+    lambda: Mean([KERNELS["se"](2), KERNELS["exp"](2)]),
+]
+
+
+@pytest.mark.parametrize("make", [*CHANGED, lambda: Warped(active_dims=[1])])
+def test_default_neurons_are_units_of_the_kernel_as_it_now_is(make):
+    kernel = make()
+    features = FAMILIES["unpooled"](X, kernel, 4)
+    W = features.W.numpy()
+    true = kernel(W, X) / np.sqrt(np.diag(kernel(W)))[:, None]
+    np.testing.assert_allclose(Kuf(features, kernel, X), true, atol=1e-12)
+
+
+@pytest.mark.parametrize("family", ["corrected", "quadrature"])
+@pytest.mark.parametrize("make", CHANGED)
 def test_changes_that_hide_from_a_simple_comparison_are_refused(make, family):
     with pytest.raises(TypeError, match="no bound"):
         FAMILIES[family](X, make(), 4)
@@ -121,7 +130,7 @@ def test_a_traced_step_is_checked_and_gains_no_ops():
         def scaled_squared_euclid_dist(self, X, X2=None):
             return self.factor * super().scaled_squared_euclid_dist(X, X2)
 
-    features = Pair("learned", "se").build(X, 4)[0]
+    features = Pair("corrected", "se").build(X, 4)[0]
 
     def num_ops(kernel):
         step = tf.function(lambda: (Kuu(features, kernel), Kuf(features, kernel, X)))

@@ -14,7 +14,7 @@ from gpflow_nnfeatures.activations import BY_NAME
 from gpflow_nnfeatures.inducing_variables.base import Features
 from gpflow_nnfeatures.polynomials.bases import basis, projection
 from tests.contract import assert_valid_bound, evaluated, lbfgs, randomise, regression_data
-from tests.pairs import KERNELS, PAIRS, REPRESENTATIVES, Pair, product
+from tests.pairs import ANY, KERNELS, PAIRS, REPRESENTATIVES, UNIT_PAIRS, Pair, product
 
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
 
@@ -23,6 +23,7 @@ pytestmark = pytest.mark.usefixtures("no_shape_checks")
 @pytest.mark.parametrize("pair", PAIRS, ids=str)
 def test_bound_holds_before_and_after_training(pair, columns):
     X, Y = regression_data(24, columns + pair.on_sphere * (columns == 1), 0, pair.on_sphere)
+    X = pair.rows(X)
     features, kernel = pair.build(X)
     model = gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.05)
     variables = model.trainable_variables
@@ -51,7 +52,10 @@ def test_an_optimizer_finds_no_way_above_the_evidence(pair):
 
 @pytest.mark.parametrize(
     "pair",
-    [*product(["learned", "cos"], ["se", "spectrum"]), *product(["pooled-cos"], ["se"])],
+    [
+        *product(["learned", "corrected", "cos"], ["se", "spectrum"]),
+        *product(["pooled-cos"], ["se"]),
+    ],
     ids=str,
 )
 def test_neurons_have_the_unit_norm_that_their_kuu_claims(pair):
@@ -63,20 +67,36 @@ def test_neurons_have_the_unit_norm_that_their_kuu_claims(pair):
     np.testing.assert_allclose(values @ inverse @ values.T, Kuu(features, kernel), atol=1e-4)
 
 
+@pytest.mark.parametrize("pair", [*UNIT_PAIRS, Pair("learned", "matern12")], ids=str)
+def test_bound_holds_with_an_ill_conditioned_kuu(pair):
+    """More features than rows, in tight clumps, and pools that cancel to varying degrees."""
+    X, Y = regression_data(24, 2)
+    X = pair.rows(np.repeat(X[:4], 6, 0) + 1e-4 * X)
+    features, kernel = pair.build(X, 24)
+    if getattr(features, "pool_size", 1) > 1:
+        mixing = np.resize([1.0, -1.0], features.mixing.shape)
+        mixing[::2] += np.geomspace(1e-12, 1, len(mixing[::2]))
+        features.mixing.assign(mixing)
+    X[::2] = pair.rows(regression_data(24, 2, seed=1)[0])[::2]
+    assert_valid_bound(gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.05))
+
+
 @pytest.mark.parametrize(
-    "pair", [Pair("learned", "ntk-relu"), Pair("relu", "matern32"), Pair("exp", "exp")], ids=str
+    "pair",
+    [
+        *product(["learned"], [*ANY, "se", "zonal-se"]),
+        *product(["pools-of-9", "converted"], ["nested"]),
+        Pair("converted", "se"),
+    ],
+    ids=str,
 )
-def test_bound_holds_on_the_compiled_path(pair):
-    X, Y = regression_data(200, 3)
-    features, kernel = pair.build(X, 96 if pair.family != "learned" else 24)
-    model = gpflow.models.SGPR((X, Y), kernel, randomise(features, 0.1), noise_variance=0.05)
-    compiled = tf.function(
-        lambda: (Kuu(features, kernel, jitter=1e-6), Kuf(features, kernel, X)), autograph=False
-    )
-    assert "_XlaMustCompile" in str(compiled.get_concrete_function().graph.as_graph_def().library)
-    model = evaluated(model)
-    model.inducing_variable.Kuu, model.inducing_variable.Kuf = compiled()
+def test_bound_holds_after_long_training_on_noise_free_data(pair):
+    X = pair.rows(regression_data(40, 2)[0])
+    features, kernel = pair.build(X, 12)
+    model = gpflow.models.SGPR((X, np.sin(X.sum(1, keepdims=True))), kernel, features)
+    lbfgs(model, model.training_loss, 600)
     assert_valid_bound(model)
+    assert np.min(model.predict_f(X)[1]) > 0
 
 
 def test_every_public_kernel_activation_and_family_is_listed():

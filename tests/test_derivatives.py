@@ -1,14 +1,16 @@
-"""Sizes that reach the compiled path: its derivatives in every mode, and what it compiles."""
+"""Written-out gradients leave higher derivatives right in every mode, and compile nothing."""
+
+import copy
 
 import gpflow
 import numpy as np
 import pytest
 import tensorflow as tf
 from gpflow.covariances import Kuf
+from gpflow.posteriors import create_posterior
 
-from gpflow_nnfeatures.polynomials import fusion
 from tests.contract import regression_data
-from tests.pairs import Pair
+from tests.pairs import Pair, product
 
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
 
@@ -54,35 +56,36 @@ MODES = {
 }
 
 
-def wave(rows, shared, data):
-    return tf.sin(tf.matmul(rows, data, transpose_b=True) + shared)
+@pytest.mark.parametrize(
+    ("pair", "mode"),
+    [
+        *((Pair("unpooled", "stock-matern52"), mode) for mode in MODES),
+        *((Pair("polynomial", "linear"), mode) for mode in ("traced", "jacobian", "forward")),
+    ],
+    ids=str,
+)
+def test_second_derivatives_in_every_mode(pair, mode):
+    X, Y = regression_data(30, 2)
+    features, kernel = gpflow.utilities.freeze(pair.build(X, 3))
+    q_sqrt = tf.constant(np.tril(np.random.default_rng(0).uniform(0.2, 1, (2, 3, 3))))
 
-
-@pytest.mark.parametrize("mode", MODES)
-def test_second_derivatives_in_every_mode(mode, monkeypatch):
-    monkeypatch.setattr(fusion, "MIN_SIZE_EAGER", 0)
-    W, X = (tf.constant(regression_data(rows, 2, seed=rows)[0]) for rows in (70, 300))
-
-    def loss(x, over_data, over_rows):
-        w = W * x
-        values = over_data(wave, w, x[0], X * x[::-1], 1)
-        return tf.reduce_sum(values**2) + tf.reduce_sum(over_rows(gram, w, w, 1000) ** 2)
-
-    def plain(x):
-        return loss(x, lambda f, *args: f(*args[:-1]), lambda f, *args: f(*args[:-1]))
+    def loss(x):
+        """x moves the neurons, the rows and q(u)."""
+        moved = copy.copy(features)
+        moved.W = features.W * x
+        q = X[:3] * x, q_sqrt * x[0]
+        posterior = create_posterior(kernel, moved, *q, True, precompute_cache=None)
+        mean, variance = posterior.fused_predict_f(X * x[::-1])
+        return tf.reduce_sum((mean - Y) ** 2 + tf.math.log(variance))
 
     x = tf.constant([0.7, 1.2], tf.float64)
-    found = MODES[mode](lambda x: loss(x, fusion.fused_over_data, fusion.fused), x)
-    np.testing.assert_allclose(found, nested_tapes(plain, x), rtol=1e-10)
-
-
-def gram(rows, shared):
-    return wave(rows, 0.3, shared)
+    true = (gradient(loss, x + 1e-5) - gradient(loss, x - 1e-5)) / 2e-5
+    np.testing.assert_allclose(MODES[mode](loss, x), true, rtol=1e-6)
 
 
 def test_second_derivatives_of_a_bound_match_finite_differences():
-    X, Y = regression_data(400, 2)
-    features, kernel = Pair("learned", "matern32").build(X, 24)
+    X, Y = regression_data(60, 2)
+    features, kernel = Pair("learned", "matern32").build(X, 8)
     model = gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.1)
     variables, rng = model.trainable_variables, np.random.default_rng(0)
     direction = [rng.standard_normal(variable.shape) for variable in variables]
@@ -110,7 +113,11 @@ def test_second_derivatives_of_a_bound_match_finite_differences():
 
 @pytest.mark.parametrize(
     "pair",
-    [Pair("learned", "se"), Pair("softplus", "nngp-relu"), Pair("quadrature", "anova-zonal")],
+    [
+        *product(["learned"], ["se", "nested"]),
+        Pair("softplus", "nngp-relu"),
+        Pair("quadrature", "anova-zonal"),
+    ],
     ids=str,
 )
 def test_any_number_of_rows_gives_the_plain_values_and_gradients(pair):
@@ -123,28 +130,22 @@ def test_any_number_of_rows_gives_the_plain_values_and_gradients(pair):
             tape.watch(X)
             values = Kuf(features, kernel, X)
             loss = tf.reduce_sum(tf.sin(values))
-        return [values, *map(tf.convert_to_tensor, tape.gradient(loss, [X, *variables]))]
+        slopes = tape.gradient(loss, [X, *variables], unconnected_gradients="zero")
+        return [values, *map(tf.convert_to_tensor, slopes)]
 
     compiled = tf.function(results, [tf.TensorSpec([None, 2], tf.float64)], autograph=False)
-    for count in (0, 1, fusion.CHUNK, 300):
+    for count in (0, 1, 300):
         rows = tf.constant(X[:count])
         for found, true in zip(compiled(rows), results(rows), strict=True):
             np.testing.assert_allclose(found, true, rtol=1e-9, atol=1e-10)
 
 
-def test_xla_sees_one_shape_whatever_the_number_of_rows():
-    X = regression_data(900, 2)[0]
-    features, kernel = Pair("learned", "se").build(X, 8)
-
-    def compiled(count):
-        spec = tf.TensorSpec([count, 2], tf.float64)
-        traced = tf.function(lambda X: tf.gradients(Kuf(features, kernel, X), X), autograph=False)
-        library = traced.get_concrete_function(spec).graph.as_graph_def().library
-        return {f.signature.name: f for f in library.function if f.attr["_XlaMustCompile"].b}
-
-    functions = compiled(None)
-    assert len(functions) == 2
-    assert compiled(500).keys() == compiled(777).keys() == functions.keys()
-    for f in functions.values():
-        inputs = [a.attr["_output_shapes"].list.shape[0] for a in f.arg_attr.values()]
-        assert min(dim.size for shape in inputs for dim in shape.dim) > 0
+@pytest.mark.parametrize("family", ["learned", "corrected", "softplus"])
+def test_a_large_step_compiles_nothing(family):
+    X, Y = regression_data(900, 2)
+    features, kernel = Pair(family, "matern32").build(X, 64)
+    model = gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features)
+    step = tf.function(
+        lambda: tf.gradients(model.elbo((X, Y)), model.trainable_variables), autograph=False
+    )
+    assert not step.get_concrete_function().graph.as_graph_def().library.function

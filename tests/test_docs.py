@@ -21,7 +21,7 @@ LAYERS = [
     "kernels",
     "expansions",
     "inducing_variables",
-    "covariances posteriors last_layer likelihoods models",
+    "covariances whitened posteriors last_layer likelihoods models",
     "networks streaming sklearn gpflux",
     "inspection",
     "diagnostics plotting",

@@ -1,4 +1,4 @@
-"""The path for orthonormal features equals GPflow's dense one, and factorises nothing."""
+"""Our posteriors equal GPflow's own, and that for orthonormal features factorises nothing."""
 
 import gpflow
 import numpy as np
@@ -6,10 +6,15 @@ import pytest
 import tensorflow as tf
 from gpflow.covariances import Kuu
 from gpflow.kullback_leiblers import gauss_kl, prior_kl
-from gpflow.posteriors import IndependentPosteriorSingleOutput, create_posterior
+from gpflow.posteriors import (
+    IndependentPosteriorSingleOutput,
+    create_posterior,
+    get_posterior_class,
+)
 
+from gpflow_nnfeatures.posteriors import DensePosterior
 from tests.contract import regression_data
-from tests.pairs import Pair
+from tests.pairs import FAMILIES, Pair
 
 ORTHONORMAL = [Pair("harmonics", "matern32"), Pair("quadrature", "rule:rq+white")]
 
@@ -54,3 +59,28 @@ def test_a_stock_svgp_does_no_cholesky(pair, whiten):
     operations = {operation.type for operation in graph.get_operations()}
     assert "MatMul" in operations
     assert not operations & {"Cholesky", "MatrixTriangularSolve"}
+
+
+@pytest.mark.parametrize(
+    ("size", "latents", "lengthscale"), [(5, 1, 0.5), (131, 3, 0.1), (259, 1, 0.1), (259, 2, 30.0)]
+)
+def test_the_written_gradient_is_that_of_gpflows_own_code(size, latents, lengthscale):
+    """The last Kuu is nearly all jitter."""
+    X, rng = tf.Variable(regression_data(300, 2)[0]), np.random.default_rng(0)
+    kernel = gpflow.kernels.SquaredExponential(2.0, lengthscale)
+    features = FAMILIES["learned"](X.numpy(), kernel, size)
+    q_mu = tf.Variable(rng.standard_normal((size, latents)))
+    q_sqrt = tf.Variable(rng.uniform(-1, 1, (latents, size, size)) / size)
+    variables = [X, q_mu, q_sqrt, *kernel.trainable_variables, *features.trainable_variables]
+
+    def results(make):
+        with tf.GradientTape() as tape:
+            posterior = make(kernel, features, q_mu, q_sqrt, True, precompute_cache=None)
+            mean, variance = posterior.fused_predict_f(X)
+            loss = tf.reduce_sum(tf.sin(mean) * variance + tf.math.log(variance))
+        return [mean, variance, *tape.gradient(loss, variables)]
+
+    assert get_posterior_class(kernel, features) is DensePosterior
+    ours, theirs = results(create_posterior), results(IndependentPosteriorSingleOutput)
+    for found, true in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(found, true, rtol=0, atol=1e-6 * np.abs(true).max())

@@ -30,6 +30,7 @@ pytestmark = pytest.mark.usefixtures("no_shape_checks")
 def test_any_parameters_give_a_valid_bound(pair, columns, count, spread, seed):
     rng = np.random.default_rng(seed)
     X, Y = regression_data(20, columns, seed, pair.on_sphere)
+    X = pair.rows(X)
     X[1] = X[0]
     features, kernel = pair.build(X, count + columns * pair.kernel.endswith("+linear"))
     for variable in kernel.trainable_variables:
@@ -39,7 +40,10 @@ def test_any_parameters_give_a_valid_bound(pair, columns, count, spread, seed):
         and "points" not in pair.family
     ):
         for variable in features.trainable_variables:
-            variable.assign_add(spread * rng.standard_normal(variable.shape))
+            step = spread * rng.standard_normal(variable.shape)
+            if variable.shape.rank == 2:
+                step[:, list(getattr(features, "index_columns", []))] = 0
+            variable.assign_add(step)
     model = gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.1)
     gram = Kuu(features, kernel).numpy()
     np.testing.assert_allclose(gram, gram.T, atol=1e-10)

@@ -27,12 +27,16 @@ NAMED = {
 @pytest.mark.parametrize(
     ("kernel", "family", "expected"),
     [
-        (stock.RBF() * stock.Matern32(), "learned", "use InducingPoints."),
-        (stock.RBF() * stock.RBF(), "quadrature", "use InducingPoints."),
-        (stock.Periodic(stock.RBF()), "harmonics", "use InducingPoints."),
-        (stock.Matern32(), "learned", "QuadratureKernel"),
+        (stock.RBF() * stock.Matern32(), "relu", "NeuronFeatures"),
+        (stock.RBF() * stock.RBF(), "quadrature", "NeuronFeatures"),
+        (stock.Periodic(stock.RBF()), "harmonics", "NeuronFeatures"),
+        (stock.Matern32(), "corrected", "QuadratureKernel"),
         (kernels.SparseANOVA([[0], [1]], stock.Matern32()), "quadrature", "QuadratureKernel"),
-        (kernels.SparseANOVA([[0], [1]], kernels.ExpDotProduct()), "learned", "QuadratureFeatures"),
+        (
+            kernels.SparseANOVA([[0], [1]], kernels.ExpDotProduct()),
+            "corrected",
+            "QuadratureFeatures",
+        ),
         (stock.Polynomial(), "quadrature", "NeuronFeatures"),
         (stock.RBF(), "harmonics", "NeuronFeatures"),
     ],

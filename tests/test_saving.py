@@ -6,7 +6,9 @@ from pathlib import Path
 import gpflow
 import numpy as np
 import pytest
+import tensorflow as tf
 
+import gpflow_nnfeatures as nnf
 from tests import stored, stored_fits
 
 ROOT = Path(__file__).parents[1]
@@ -31,6 +33,31 @@ def test_a_trained_model_copies_prints_and_opens_in_a_new_process(tmp_path):
 @pytest.mark.parametrize("version", ["v1"])
 def test_files_of_every_release_still_open(version):
     stored.check(ROOT / "tests/fixtures" / version)
+
+
+@pytest.mark.parametrize(
+    "defaults", [{"learned": {}}, {"learned": {"pool_size": 4}}, {"fixed": {}}], ids=str
+)
+def test_files_of_other_defaults_fail_loudly_without_the_upgrade_step(defaults):
+    folder, model = ROOT / "tests/fixtures/v1", stored.build(**defaults)
+    with pytest.raises(ValueError, match=r"max_degree=2|incompatible tensor with shape"):
+        tf.train.Checkpoint(model=model).read(str(folder / "checkpoint"))
+    with pytest.raises((ValueError, KeyError), match=r"corrections|shape"):
+        gpflow.utilities.multiple_assign(model, dict(np.load(folder / "parameters.npz")))
+
+
+def test_a_checkpoint_with_a_part_for_each_summand_needs_the_upgrade_step_too(tmp_path):
+    def checkpoint(seed, **options):
+        kernel = gpflow.kernels.RBF() + gpflow.kernels.Linear()
+        features = nnf.NeuronFeatures.from_data(stored.X, kernel, 5, seed=seed, **options)
+        return tf.train.Checkpoint(model=gpflow.models.SGPR((stored.X, stored.Y), kernel, features))
+
+    old, new = (checkpoint(seed, **stored.LEARNED_V1) for seed in (0, 1))
+    path = old.write(str(tmp_path / "old"))
+    with pytest.raises(ValueError, match="pool_size=4, max_degree=2"):
+        checkpoint(1).read(path)
+    new.read(path).assert_consumed()
+    assert new.model.elbo() == old.model.elbo()
 
 
 @pytest.mark.parametrize("name", stored_fits.MODELS | stored_fits.OTHERS)

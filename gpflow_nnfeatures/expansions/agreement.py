@@ -41,16 +41,17 @@ def check_agreement(kernel: Kernel, errors: Errors, width: int, rows: Array | No
     :param width: the number of columns.
     :param rows: some of the user's data, to probe as well.
     """
-    changes = _changes(kernel)
-    if not changes:
+    redefined = changes(kernel)
+    if not redefined:
         return
     # A new thread is outside the caller's graph and tapes, so a traced step gains no ops.
     with ThreadPoolExecutor(1) as pool:
         agrees = pool.submit(_agrees, kernel, errors, width, rows).result()
     if not agrees:
         raise TypeError(
-            f"{type(kernel).__name__} redefines {', '.join(changes)}, and its values are not those "
-            "that these features assume, so they give no bound with it. Use InducingPoints."
+            f"{type(kernel).__name__} redefines {', '.join(redefined)}, and its values are not "
+            "those that these features assume, so they give no bound with it. Use NeuronFeatures "
+            "with its default activation and no max_degree, or InducingPoints."
         )
 
 
@@ -62,7 +63,7 @@ def _is_users(code: Any) -> bool:
     return module.partition(".")[0] not in _LIBRARIES or not hasattr(sys.modules[module], name)
 
 
-def _changes(kernel: Kernel) -> list[str]:
+def changes(kernel: Kernel) -> list[str]:
     """The names that a user's code has redefined. `tau` counts, though no base class defines it."""
     classes = type(kernel).__mro__
     own = [cls for cls in classes if _is_users(cls)]
@@ -73,12 +74,12 @@ def _changes(kernel: Kernel) -> list[str]:
         ):
             names.add(name)
     inherited = {"tau"}.union(*(vars(cls) for cls in classes if cls not in own)) if names else ()
-    changes = [
+    redefined = [
         name
         for name in sorted(names.intersection(inherited) - {"_abc_impl"})
         if not name.startswith("__") or name in ("__call__", "__getattribute__")
     ]
-    return changes or ["its base classes"] * any(len(cls.__bases__) > 1 for cls in own)
+    return redefined or ["its base classes"] * any(len(cls.__bases__) > 1 for cls in own)
 
 
 def _agrees(kernel: Kernel, errors: Errors, width: int, rows: Array | None) -> bool:
@@ -170,7 +171,7 @@ def errors_of_calls(kernel: Callable[..., Any], X: tf.Tensor, true: tf.Tensor) -
 def _unsliced(kernel: Kernel, X: Array) -> tf.Tensor | None:
     """Rows that the kernel slices to X, or None if that cannot be told."""
     dims, width = kernel.active_dims, X.shape[1]
-    if "slice" in _changes(kernel):
+    if "slice" in changes(kernel):
         return None
     if isinstance(dims, slice):
         ends = abs(dims.start or 0) + abs(dims.stop or 0)

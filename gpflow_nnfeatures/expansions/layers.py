@@ -127,7 +127,7 @@ def learned_layer(
     expansion: RidgeExpansion, w: tf.Tensor, mixing: tf.Tensor, corrections: tf.Tensor
 ) -> RidgeLayer:
     """Neurons mixing·τ(t) + Σ cₙeₙBₙ(t), where e is `corrections` in units of the norm of τ."""
-    degree = corrections.shape[-1] - 1
+    degree = corrections.shape[-1] - 1  # It is −1 without any.
     e, shift = corrections, None
     if expansion.sphere_dim is not None:
         w = polar(w)[0]
@@ -135,6 +135,11 @@ def learned_layer(
         squared_norm = tf.reduce_sum(tf.square(w), -1)
         e *= (1 + squared_norm[..., None]) ** (-np.arange(degree + 1) / 2)
         shift = squared_norm / 2
+    if expansion.degrees is None and degree < 0:
+        if expansion.is_even:  # The shift must take out the whole norm, √cosh|w|².
+            shift += tf.math.log((1 + tf.exp(-2 * squared_norm)) / 2) / 2
+        space = Space(expansion.sphere_dim, expansion.profile, tf.zeros(0, tf.float64))
+        return RidgeLayer(expansion, space, Ridges(w, mixing, shift))
     if expansion.degrees is None:
         return RidgeLayer(expansion, _space(expansion, degree), Ridges(w, mixing, shift, e))
     # A finite τ is part of the series.

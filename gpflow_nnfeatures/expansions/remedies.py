@@ -5,7 +5,7 @@ from gpflow.kernels import Kernel
 
 from ..kernels.anova import SparseANOVA
 from ..kernels.deep import DeepKernel
-from ..kernels.dot_product import ExponentialGrowthKernel, PowerSeries
+from ..kernels.dot_product import ExponentialGrowthKernel
 from ..kernels.finite_rank import FiniteRankKernel
 from ..kernels.spectral import SPECTRA
 from ..kernels.zonal import ZonalKernel
@@ -28,9 +28,7 @@ def remedy_for(kernel: Kernel, waves: bool = True) -> str:
     if isinstance(kernel, DeepKernel):
         return "With this kernel use `NeuronFeatures.from_data`."
     term = kernel.kernel if isinstance(kernel, SparseANOVA) else kernel
-    choices = ["InducingPoints"]
-    if isinstance(kernel, (*SPHERICAL, *EXPONENTIAL, PowerSeries, stock.Linear)):
-        choices.append("NeuronFeatures")
+    choices = ["NeuronFeatures with its default activation and no max_degree"]
     if isinstance(kernel, FiniteRankKernel) or (
         waves and isinstance(term, SPHERICAL + EXPONENTIAL)
     ):

@@ -35,7 +35,7 @@ from ..polynomials.profiles import (
     taylor_coefficients,
 )
 from ..polynomials.series import series
-from .agreement import NUM_ROWS, TOLERANCE, check_agreement, errors_from, probe_rows
+from .agreement import NUM_ROWS, TOLERANCE, changes, check_agreement, errors_from, probe_rows
 from .remedies import remedy_for
 
 
@@ -81,6 +81,13 @@ def ridge_expansion(kernel: Kernel, input_dim: int, rows: Array | None = None) -
     return expansion
 
 
+def has_expansion(kernel: Kernel) -> bool:
+    """Whether the kernel is of a type that has one, and no user's code can have changed that."""
+    is_known = _expansion.dispatch(type(kernel)) is not _expansion.dispatch(object)
+    takes_any_tau = isinstance(kernel, ZonalKernel) and not kernel.is_normalised
+    return is_known and changes(kernel) in ([], ["tau"] * takes_any_tau)
+
+
 def _errors(kernel: Kernel, width: int, data: Array | None) -> list[tf.Tensor]:
     expansion = _expansion(kernel, width)
     dim, profile = expansion.sphere_dim, expansion.profile
@@ -122,13 +129,13 @@ def _errors(kernel: Kernel, width: int, data: Array | None) -> list[tf.Tensor]:
 @singledispatch
 def _expansion(kernel: Kernel, input_dim: int) -> RidgeExpansion:
     raise TypeError(
-        f"{type(kernel).__name__} is not a function of a dot product, so it has no neurons or "
-        f"harmonics. {remedy_for(kernel)} Or change to a zonal kernel from "
-        "gpflow_nnfeatures.kernels, where ZonalMatern stands in for Matérn."
+        f"{type(kernel).__name__} is not a function of a dot product, so it has no fixed "
+        f"activations, corrections or harmonics. {remedy_for(kernel)} Or change to a zonal kernel "
+        "from gpflow_nnfeatures.kernels, where ZonalMatern stands in for Matérn."
     )
 
 
-def _check_width(per_column: Any, input_dim: int) -> None:
+def check_width(per_column: Any, input_dim: int) -> None:
     if per_column.shape.rank and per_column.shape[0] != 1:
         check_columns(per_column.shape[0], input_dim, "The kernel")
 
@@ -164,7 +171,7 @@ class _ArcCosineProfile:
 
 @_expansion.register
 def _arc_cosine(kernel: gpflow.kernels.ArcCosine, input_dim: int) -> RidgeExpansion:
-    _check_width(kernel.weight_variances, input_dim)
+    check_width(kernel.weight_variances, input_dim)
     profile = Profile(_ArcCosineProfile(kernel.order))
     height = tf.sqrt(kernel.bias_variance)
     # Order 2 has k(x, x) = 3·variance·|x̃|⁴; the 3 moves to a(x), so that τ(1) = 1.
@@ -197,7 +204,7 @@ def _cosh(t: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
 @_expansion.register(ExpDotProduct)
 @_expansion.register(CoshDotProduct)
 def _exponential(kernel: Any, input_dim: int) -> RidgeExpansion:
-    _check_width(kernel.lengthscales, input_dim)
+    check_width(kernel.lengthscales, input_dim)
     is_even = isinstance(kernel, CoshDotProduct)
     decay = 0.5 if isinstance(kernel, gpflow.kernels.SquaredExponential) else 0.0
 
@@ -244,7 +251,7 @@ def _finite_series(
 
 @_expansion.register
 def _power_series(kernel: PowerSeries, input_dim: int) -> RidgeExpansion:
-    _check_width(kernel.lengthscales, input_dim)
+    check_width(kernel.lengthscales, input_dim)
     _check_degree(kernel.degrees[-1])
     amplitude = tf.sqrt(kernel.variance + TINY)
     return _finite_series(kernel.scale, amplitude, kernel.coefficients, kernel.degrees)
@@ -252,7 +259,7 @@ def _power_series(kernel: PowerSeries, input_dim: int) -> RidgeExpansion:
 
 @_expansion.register
 def _linear_or_polynomial(kernel: gpflow.kernels.Linear, input_dim: int) -> RidgeExpansion:
-    _check_width(kernel.variance, input_dim)
+    check_width(kernel.variance, input_dim)
     scale = partial(tf.multiply, y=tf.sqrt(kernel.variance))
     if not isinstance(kernel, gpflow.kernels.Polynomial):
         return _finite_series(scale, 1.0, tf.constant([0.0, 1.0], tf.float64), [1])

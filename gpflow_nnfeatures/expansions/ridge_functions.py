@@ -16,10 +16,9 @@ import tensorflow as tf
 
 from ..checks import with_shape
 from ..polynomials.bases import basis
-from ..polynomials.fusion import fused, fused_over_data
 from ..polynomials.profiles import TINY, Profile
 from ..polynomials.series import series
-from .ridge import Embedding, RidgeExpansion
+from .ridge import RidgeExpansion
 
 # The terms of a feature may cancel, and scaling it to unit norm would then magnify their rounding
 # errors. Counting this share of their own norms as noise keeps Kuu above those errors. A cusp in τ
@@ -105,25 +104,9 @@ def _scales(z: Ridges, space: Space) -> tf.Tensor:
     return tf.math.rsqrt(2 * tf.reduce_sum(_half_product(space, z, z), [1, 2]) + noise * own + TINY)
 
 
-def _half_rows(z: Ridges, shared: tuple[Space, Ridges]) -> tf.Tensor:
-    return pool_rows(_half_product(shared[0], flatten(z), shared[1]), *z.w.shape[:2])
-
-
 def _pooled_half(space: Space, z: Ridges, other: Ridges) -> tf.Tensor:
-    """H(z, z′) as [M′, M]."""
-    row_size = z.w.shape[1] * other.w.shape[:2].num_elements()
-    # The gradient sums down columns too, which XLA does fastest over eight neurons at a time.
-    half = fused(_half_rows, z, (space, flatten(other)), row_size, max(8 // z.w.shape[1], 1))
-    return pool_rows(tf.transpose(half), *other.w.shape[:2])
-
-
-def _values(z: Ridges, space: Space, rows: Embedding) -> tf.Tensor:
-    flat, points = flatten(z), Ridges(*rows)
-    t = tf.matmul(flat.w, points.w, transpose_b=True)
-    values = _tau_term(space, t, flat, points)
-    if z.e is not None:
-        values += series(t, space.dim, space.c * flat.e) * gamma_of(points)[:, 0]
-    return pool_rows(values, *z.w.shape[:2])
+    """H(z, z′) as [M, M′]."""
+    return pool_both(_half_product(space, flatten(z), flatten(other)), z.w.shape, other.w.shape)
 
 
 @dataclass(frozen=True)
@@ -133,10 +116,11 @@ class RidgeLayer:
     expansion: RidgeExpansion
     space: Space
     ridges: Ridges
+    known_scales: Any = None
 
     def scales(self) -> tf.Tensor:
         """[M]: what each pool is multiplied by."""
-        return _scales(self.ridges, self.space)
+        return _scales(self.ridges, self.space) if self.known_scales is None else self.known_scales
 
     def unit_ridges(self) -> Ridges:
         z, scales = self.ridges, self.scales()[:, None]
@@ -154,19 +138,23 @@ class RidgeLayer:
 
     def evaluate(self, X: tf.Tensor) -> tf.Tensor:
         """[M, N] for sliced rows."""
-        z = self.unit_ridges()
-        if X.shape[1] is None:
-            X = tf.reshape(X, [tf.shape(X)[0], z.w.shape[-1] - self.expansion.is_lifted])
-        return fused_over_data(_values, z, self.space, self.expansion.embed(X), z.w.shape[1])
+        z, points = flatten(self.unit_ridges()), Ridges(*self.expansion.embed(X))
+        t = tf.matmul(z.w, points.w, transpose_b=True)
+        values = _tau_term(self.space, t, z, points)
+        if z.e is not None:
+            values += series(t, self.space.dim, self.space.c * z.e) * gamma_of(points)[:, 0]
+        return pool_rows(values, *self.ridges.w.shape[:2])
 
     def cross(self, other: "RidgeLayer") -> tf.Tensor:
         """[M, M′]: inner products with another layer of the same kernel."""
         space = max(self.space, other.space, key=lambda space: space.c.shape[0])
         z, z2 = (layer.padded_ridges(space.c.shape[0]) for layer in (self, other))
-        return tf.transpose(_pooled_half(space, z, z2)) + _pooled_half(space, z2, z)
+        return _pooled_half(space, z, z2) + tf.transpose(_pooled_half(space, z2, z))
 
     def padded_ridges(self, num_terms: int) -> Ridges:
         """Unit-norm functions with `e` cut or filled with zeros to this length."""
         z = self.unit_ridges()
+        if not num_terms:
+            return z
         e = z.w[..., :0] if z.e is None else z.e[..., :num_terms]
         return z._replace(e=tf.pad(e, [[0, 0], [0, 0], [0, num_terms - e.shape[-1]]]))

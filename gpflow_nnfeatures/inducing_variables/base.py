@@ -55,6 +55,10 @@ class Features(gpflow.inducing_variables.InducingVariables):
         """⟨z, z′⟩ with another family, or None where this one knows no formula."""
         return None
 
+    def for_one_step(self) -> "Features":
+        """These features, free to share work between Kuu and Kuf while no parameter changes."""
+        return self
+
     def covered(self, kernel: Kernel) -> Kernel:
         """The part of `kernel` whose RKHS holds these features: k of `k + White`."""
         if not isinstance(kernel, gpflow.kernels.Sum):
@@ -78,7 +82,10 @@ class Features(gpflow.inducing_variables.InducingVariables):
 
     def slice(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
         """The columns of X that `evaluate` takes, checked."""
-        X = kernel.slice(X, None)[0]
+        return self.checked(kernel, kernel.slice(X, None)[0])
+
+    def checked(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        """The sliced X, once it is known to be finite and of the right width."""
         check_columns(X.shape[-1], self.input_dim or getattr(kernel, "input_dim", None))
         is_finite = tf.reduce_all(tf.math.is_finite(X))
         require(is_finite, "X has NaN or infinite values, or masked ones. Drop or fill those rows.")

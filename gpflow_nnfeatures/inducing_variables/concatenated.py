@@ -10,7 +10,7 @@ from gpflow.covariances import Kuf, Kuu
 from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 
-from ..expansions.agreement import check_agreement, errors_of_calls, probe_rows
+from ..expansions.agreement import changes, check_agreement, errors_of_calls, probe_rows
 from ..inputs import Array, as_matrix, check_count
 from ..kernels.anova import SparseANOVA
 from ..kernels.base import require_float64
@@ -96,6 +96,7 @@ class ConcatenatedFeatures(Features):
         return tf.concat(values, 0) * self._scales(covered)[:, None]
 
     def slice(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        check_sum(kernel, X.shape[-1])
         return X  # Each part slices for itself.
 
     def _scales(self, covered: list[tuple[int, Kernel]]) -> tf.Tensor:
@@ -142,6 +143,14 @@ def _errors_of_sum(kernel: Kernel, width: int, _: None) -> list[tf.Tensor]:
     return errors_of_calls(kernel, X, sum(k(X) for k in kernel.kernels))
 
 
+def covered_by_units(kernel: Kernel) -> Kernel:
+    """RBF units cover any kernel whole, except that they are units of k in `k + White`."""
+    if not isinstance(kernel, gpflow.kernels.Sum) or changes(kernel):
+        return kernel
+    signals = [k for k in kernel.kernels if not isinstance(k, gpflow.kernels.White)]
+    return signals[0] if len(signals) == 1 else kernel
+
+
 def per_summand(
     X: Any,
     kernel: Kernel,
@@ -149,20 +158,25 @@ def per_summand(
     build: Builder,
     maximum: float = np.inf,
     on_network: Builder | None = None,
+    are_units: bool = False,
 ) -> Features:
     """Share `num_inducing` among the summands, calling `build(X, summand, count)` for each.
 
     White needs no features. Constant and Linear are spanned exactly by a few fixed points. A kernel
     that is no Sum gets all of them. Under a DeepKernel, X becomes the body's output, and any
-    `on_network` stands in for `build`.
+    `on_network` stands in for `build`. RBF units take a sum whole, unless it holds a DeepKernel.
     """
     require_float64()
     check_count(num_inducing, "num_inducing", 1, maximum)
     if isinstance(kernel, DeepKernel):
         build = on_network if on_network and kernel.has_layers else build
-        return per_summand(*top_of(X, kernel), num_inducing, build, maximum)
+        return per_summand(*top_of(X, kernel), num_inducing, build, maximum, None, are_units)
     if not isinstance(kernel, gpflow.kernels.Sum):
         return build(X, kernel, num_inducing)
+    if are_units and (
+        changes(kernel) or not any(isinstance(k, DeepKernel) for k in kernel.kernels)
+    ):
+        return build(X, covered_by_units(kernel), num_inducing)
     columns = np.eye(as_matrix(X).shape[1])
     check_sum(kernel, len(columns))
     parts: dict[int, Part] = {}
@@ -187,7 +201,9 @@ def per_summand(
     for position, index in enumerate(others):
         share = min(remaining // (len(others) - position), remaining - sum(least[position + 1 :]))
         count = max(share, least[position])
-        parts[index] = per_summand(X, summands[position], count, build, maximum, on_network)
+        parts[index] = per_summand(
+            X, summands[position], count, build, maximum, on_network, are_units
+        )
         remaining -= _size(parts[index])
     if len(parts) == len(others) == 1:
         return cast(Features, parts[others[0]])

@@ -1,6 +1,8 @@
 """Spherical harmonics, the eigenfunctions of every zonal kernel, as inducing variables."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -9,9 +11,9 @@ from gpflow.kernels import Kernel
 
 from ..expansions.ridge import RidgeExpansion, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer, flatten, pool_rows
-from ..inputs import Seed, check_count
-from ..kernels.zonal import MAX_HARMONIC_DEGREE
-from ..polynomials.bases import num_harmonics
+from ..inputs import Seed, as_matrix, check_count
+from ..kernels.zonal import MAX_HARMONIC_DEGREE, ZonalSpectrum
+from ..polynomials.bases import MAX_DEGREE, num_harmonics
 from ..polynomials.harmonics import harmonics
 from ..polynomials.profiles import TINY, safe_sqrt
 from .base import Features
@@ -47,6 +49,32 @@ class SphericalHarmonicFeatures(Features):
             return cls(rows.shape[1], _lowest_degrees(expansion, _sphere_dim(expansion), count))
 
         return per_summand(X, kernel, num_inducing, build, MAX_HARMONICS)
+
+    @classmethod
+    def with_kernel(
+        cls, X: Any, num_inducing: int, *, on_sphere: bool = False
+    ) -> tuple[ZonalSpectrum, Features]:
+        """The kernel under which harmonics do best, and `num_inducing` of them.
+
+        Under a Matérn kernel, the bound pays for all the degrees that the harmonics leave out. This
+        kernel stops at their top degree, and trains the prior variance of each degree. It pays for
+        nothing if `num_inducing` completes that degree.
+
+        :param X: the training inputs, [N, D], standardised.
+        :param num_inducing: M. The degree that it takes may be at most 64.
+        :param on_sphere: whether rows are unit vectors, which are not lifted.
+        :return: a `ZonalSpectrum`, and its harmonics.
+        """
+        width = as_matrix(X).shape[1]
+        totals = list(
+            accumulate(num_harmonics(width + (not on_sphere), n) for n in range(MAX_DEGREE + 1))
+        )
+        check_count(num_inducing, "num_inducing", 1, min(totals[-1], MAX_HARMONICS))
+        degree = max(bisect_left(totals, num_inducing), 1)
+        # As for ZonalMatern, k(x, x) starts near 1.
+        start = {} if on_sphere else {"lengthscales": np.full(width, width**0.5), "variance": 0.5}
+        kernel = ZonalSpectrum(width, degree, on_sphere=on_sphere, **start)
+        return kernel, cls.from_data(X, kernel, num_inducing)
 
     @property
     def num_inducing(self) -> int:

@@ -6,28 +6,34 @@ neurons start as inducing points, and fixed ones where they explain the most.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import accumulate
 from typing import Any
 
+import gpflow
 import numpy as np
 import tensorflow as tf
-from gpflow.kernels import Kernel
+from gpflow.kernels import IsotropicStationary, Kernel
 
 from .. import activations
 from ..activations import Activation, ActivationLike, Learned, Polynomial
 from ..expansions.layers import TAPER, fixed_layer, takes_bias
-from ..expansions.ridge import RidgeExpansion
-from ..inputs import Array, check_count, row_keys, subsample
+from ..expansions.pools import sliced, slices_first
+from ..expansions.ridge import RidgeExpansion, check_width, has_expansion
+from ..inputs import Array, as_matrix, check_count, row_keys, subsample
+from ..kernels.base import active_columns
+from ..kernels.bodies import inverse_spreads
 from ..polynomials.bases import MAX_DEGREE, num_harmonics
 from .base import MAX_FEATURES, Features
+from .indices import index_columns
 from .starts import checked_rows, explained_share, k_means, share_of_prior
 
-LEARNED_POOL_SIZE = 4
+LEARNED_POOL_SIZE = 2
+LEVEL_GAP = 10.0  # Between two values of an index, in the distances that k-means sees.
 MAX_POOL_SIZE = 1024
-MAX_NEURONS = 65_536  # Kuu takes an inner product for each pair of them.
+MAX_NEURONS = 32_768  # Kuu takes an inner product for each pair of them.
 
 
 def check_sizes(count: int, pool_size: int, max_degree: int) -> None:
@@ -44,24 +50,36 @@ def start_neurons(
     count: int,
     activation: ActivationLike,
     rng: np.random.Generator,
-    max_degree: int | None,
+    max_degree: Any,
     pool_size: int | None,
 ) -> Features:
     """`make` is the constructor of NeuronFeatures."""
-    X, expansion = checked_rows(X, kernel)
     sigma = activations.get(activation)
-    if activation == "polynomial" and expansion.degrees is not None:
-        sigma = Polynomial(np.bincount(expansion.degrees).tolist())
+    is_learned = isinstance(sigma, Learned)
     if pool_size is None:
-        pool_size = LEARNED_POOL_SIZE if isinstance(sigma, Learned) else 1
-    check_sizes(count, pool_size, max_degree or 0)
-    rows = subsample(X, max(5000, 20 * count), rng)
-    centres = _centres(_bulk(rows, expansion, count), expansion, count, pool_size, rng)
+        pool_size = LEARNED_POOL_SIZE if is_learned else 1
+    is_by_rule = max_degree is None or (max_degree == "lowest" and not is_learned)
+    check_sizes(count, pool_size, 0 if is_by_rule else max_degree)
+    size = max(5000, 20 * count)
+    if is_learned and max_degree is None and not has_expansion(kernel):
+        return _start_units(make, X, kernel, count, pool_size, size, rng)
+
+    X, expansion = checked_rows(X, kernel)
+    rows = subsample(X, size, rng)
+    units = expansion.scale(tf.ones([1, X.shape[1]], tf.float64)).numpy()
+    centres = _centres(_bulk(rows, expansion, count), units, count, pool_size, rng)
     if isinstance(sigma, Learned):
         return make(centres, None, sigma, max_degree, pool_size=pool_size)
 
-    if max_degree is None and expansion.sphere_dim is not None:
-        max_degree = _lowest_ample_degree(expansion, expansion.sphere_dim, count)
+    if activation == "polynomial" and expansion.degrees is not None:
+        sigma = Polynomial(np.bincount(expansion.degrees).tolist())
+    extra = 0
+    if is_by_rule and expansion.sphere_dim is not None:
+        lowest = _lowest_ample_degree(expansion, expansion.sphere_dim, count)
+        extra = _extra_degrees(sigma, expansion, lowest) if max_degree is None else 0
+        max_degree = lowest + extra
+    elif is_by_rule:
+        max_degree = None
     # The search holds the kernel and the rows still, so their parts are computed once.
     embedded = expansion.embed(sample := tf.constant(subsample(rows, 500, rng)))
     still = replace(expansion, embed=lambda _: embedded, coefficients=cache(expansion.coefficients))
@@ -77,7 +95,7 @@ def start_neurons(
         return share_of_prior(layer.gram(), layer.evaluate(sample), prior)
 
     best, share = _search(score, choices)
-    reachable = explained_share(make(centres[::pool_size], max_degree=0), kernel, sample)
+    reachable = explained_share(make(centres[::pool_size]), kernel, sample)
     if 1 - share > max(1.5 * (1 - reachable), 0.1):
         warnings.warn(
             f"{type(sigma).__name__} neurons explain only {share:.0%} of this kernel's prior "
@@ -87,10 +105,41 @@ def start_neurons(
             stacklevel=2,
         )
     w, bias = weights(**best)
-    if not expansion.is_lifted:
-        return make(w, bias, sigma, max_degree, pool_size=pool_size)
-    b = w[:, -1] * float(expansion.lift_height)
-    return make(w[:, :-1], b, sigma, max_degree, pool_size=pool_size, offset=bias)
+    offset = None
+    if expansion.is_lifted:
+        w, bias, offset = w[:, :-1], w[:, -1] * float(expansion.lift_height), bias
+    features: Any = make(w, bias, sigma, max_degree, pool_size=pool_size, offset=offset)
+    if extra:
+        # A checkpoint does not hold the degree. One of the lowest degree fails on this shape.
+        features.b = gpflow.Parameter(bias[:, None])
+    return features
+
+
+def _start_units(
+    make: Callable[..., Features],
+    X: Any,
+    kernel: Kernel,
+    count: int,
+    pool_size: int,
+    size: int,
+    rng: np.random.Generator,
+) -> Features:
+    """RBF units of a kernel of which nothing is known but its values."""
+    X = as_matrix(X)
+    if slices_first(kernel):
+        active_columns(kernel, X[:1])  # For its checks.
+    X = np.asarray(sliced(kernel, X))
+    rows, indices = subsample(X, size, rng), index_columns(kernel, X)
+    if isinstance(kernel, IsotropicStationary):
+        check_width(kernel.lengthscales, X.shape[1])
+        units = 1 / np.asarray(kernel.lengthscales) * np.ones(X.shape[1])
+    else:
+        units = np.where(np.ptp(rows, axis=0) > 0, inverse_spreads(rows), 1)
+    units[indices] = LEVEL_GAP
+    centres = _centres(rows, units, count, pool_size, rng, indices)
+    features = make(centres, pool_size=pool_size, index_columns=indices)
+    features.gram(kernel)  # A kernel that cannot take these rows says so now.
+    return features
 
 
 def _lowest_ample_degree(expansion: RidgeExpansion, dim: int, count: int) -> int:
@@ -103,6 +152,16 @@ def _lowest_ample_degree(expansion: RidgeExpansion, dim: int, count: int) -> int
     totals = accumulate(num_harmonics(dim, n) for n in degrees)
     ample = (n for n, total in zip(degrees, totals, strict=True) if n >= 2 and total >= count)
     return next(ample, degrees[-1])
+
+
+def _extra_degrees(sigma: Activation, expansion: RidgeExpansion, lowest: int) -> int:
+    """At the lowest degree, neurons span nearly a fixed space, and can hardly adapt.
+
+    The series of a smooth σ falls fast, so two more degrees cost its norm little.
+    """
+    own = len(sigma.coefficients) - 1 if isinstance(sigma, Polynomial) else MAX_DEGREE
+    top = min(own, max(expansion.degrees or [MAX_DEGREE]))
+    return int(np.clip(top - lowest, 0, 2)) if sigma.is_smooth else 0
 
 
 def _bulk(X: Array, expansion: RidgeExpansion, count: int) -> Array:
@@ -120,20 +179,36 @@ def _bulk(X: Array, expansion: RidgeExpansion, count: int) -> Array:
 
 
 def _centres(
-    X: Array, expansion: RidgeExpansion, count: int, pool_size: int, rng: np.random.Generator
+    X: Array,
+    units: Array,
+    count: int,
+    pool_size: int,
+    rng: np.random.Generator,
+    indices: Sequence[int] = (),
 ) -> Array:
-    """[count·pool_size, D] in the data's units: k-means centres, each with its pool close by."""
-    units = expansion.scale(tf.ones([1, X.shape[1]], tf.float64)).numpy()
-    rows = np.unique(X, axis=0) * units
+    """[count·pool_size, D]: k-means centres of X·units, each with its pool close by.
+
+    All lie between rows of X, so they are wherever the kernel is defined.
+    """
+    rows = distinct = np.unique(X, axis=0)
     if len(rows) > count:
-        leaders, cluster = k_means(rows, count, rng)
-        spread = 0.6 * (rows - leaders[cluster]).std(0)
+        cluster = k_means(rows * units, count, rng)[1]
     else:
-        leaders = np.resize(rows, (count, X.shape[1]))
-        spread = 0.1 * rows.std(0) if len(rows) > 1 else 0.1
-    steps = spread * rng.standard_normal((count, pool_size, X.shape[1]))
-    steps[: len(rows), 0] = 0
-    return (leaders[:, None] + steps).reshape(-1, X.shape[1]) / units
+        rows, cluster = np.resize(rows, (count, X.shape[1])), np.arange(count)
+    order, sizes = np.argsort(cluster), np.bincount(cluster, minlength=count)[:, None]
+    draws = sizes.cumsum(0) - sizes + rng.integers(np.maximum(sizes, 1), size=(count, pool_size))
+    own = rows[order[draws % len(rows)]]
+    sums = np.zeros((count, X.shape[1]))
+    np.add.at(sums, cluster, rows)
+    leaders = np.where(sizes, sums / np.maximum(sizes, 1), own[:, 0])[:, None]
+    # Neurons that start together would never part, so each also leans to a row from anywhere.
+    steps = 0.6 * (own - leaders) + 0.01 * (
+        rows[rng.integers(len(rows), size=draws.shape)] - leaders
+    )
+    steps[: len(distinct), 0] = 0
+    centres = leaders + steps
+    centres[..., indices] = own[:, :1, indices]
+    return centres.reshape(-1, X.shape[1])
 
 
 def _fixed_candidates(

@@ -1,6 +1,10 @@
-"""Hidden units σ(w·x + b) as inducing variables."""
+"""Hidden units of a network as inducing variables: RBF units k(w, ·), or σ(w·x + b)."""
 
+import copy
 import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import gpflow
@@ -10,33 +14,48 @@ from gpflow.kernels import Kernel
 
 from .. import activations
 from ..activations import ActivationLike, ClosedForm, Learned
+from ..expansions import radial
 from ..expansions.layers import Layer, fixed_layer, learned_layer
-from ..expansions.ridge import RidgeExpansion, ridge_expansion
+from ..expansions.pools import PoolLayer, sliced, slices_first
+from ..expansions.ridge import RidgeExpansion, has_expansion, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer
 from ..inputs import Seed, as_matrix, check_count
 from .base import MAX_FEATURES, Features
-from .concatenated import per_summand
+from .concatenated import covered_by_units, per_summand
 from .neuron_starts import check_sizes, start_neurons
-from .units import RBFUnits
 
-LEARNED_DEGREE = 2
 FIXED_DEGREE = 10
 
 
 class NeuronFeatures(Features):
-    """M features, each the weighted sum of `pool_size` consecutive rows of `W` [M·pool_size, D].
+    """M inducing variables, each a trained sum of a pool of neurons. `from_data` makes them.
 
-    With a fixed activation, `W` and `b` act on the kernel's scaled inputs:
+    By default a neuron is an RBF unit k(w, ·), so a pool of one is an inducing point. A pool of two
+    looks at the function in two places, yet adds only one row to Kuu and to q(u):
 
-    - on R^d a neuron is a(x)·σ(w·x/ℓ + b);
+        z(x) = Σₖ mixingₖ · k(wₖ, x),    scaled to unit norm
+
+    With a fixed activation σ, `W` and `b` act on the kernel's scaled inputs:
+
+    - on R^d a neuron is a(x)·σ(w·x/ℓ + b), where a(x) is the kernel's own envelope;
     - on the sphere it is σ(w·x + b), as a polynomial of degree `max_degree`;
     - lifted, it is |x̃|·σ((w, b)·x̃/|x̃| + offset), likewise. For ReLU without an offset, that is
       σ(w·x/ℓ + b).
 
-    A learned neuron starts as the inducing point at its row of `W`, in the data's own units, and
-    trains a polynomial correction of degree `max_degree`. There `b` is the point's lifted
-    coordinate, which is 1 if left out.
+    :param W: [M·pool_size, D], a row for each neuron, pool by pool. D counts the columns that the
+        kernel's `active_dims` leave. An RBF unit's row is its centre, in the data's own units.
+    :param b: [M·pool_size] biases. Under a lift, an RBF unit's is its centre's last coordinate.
+    :param activation: "learned" for RBF units, or a fixed activation or its name.
+    :param max_degree: of a fixed activation on a sphere, 10 if left out. An RBF unit that is given
+        one trains a polynomial correction of that degree, and needs a dot-product or zonal kernel.
+    :param pool_size: the number of neurons in each inducing variable.
+    :param mixing: [M·pool_size] weights within the pools. They start at 1.
+    :param offset: [M·pool_size] biases inside a fixed σ.
+    :param index_columns: columns of `W` that training must not move, such as Coregion's.
+    :param name: as for any tf.Module.
     """
+
+    index_columns: Any = ()  # Also for pickles that lack it.
 
     def __init__(
         self,
@@ -48,22 +67,22 @@ class NeuronFeatures(Features):
         pool_size: int = 1,
         mixing: Any = None,
         offset: Any = None,
+        index_columns: Sequence[int] = (),
         name: str | None = None,
     ) -> None:
         W = as_matrix(W, "W")
         super().__init__(W.shape[1], name)
         self.activation = activations.get(activation)
         is_learned = isinstance(self.activation, Learned)
-        if max_degree is None:
-            max_degree = LEARNED_DEGREE if is_learned else FIXED_DEGREE
+        self.max_degree: Any = FIXED_DEGREE if max_degree is None and not is_learned else max_degree
         self.pool_size = check_count(pool_size, "pool_size")
-        check_sizes(max(len(W) // pool_size, 1), pool_size, max_degree)
-        self.max_degree = int(max_degree)
+        check_sizes(max(len(W) // pool_size, 1), pool_size, self.max_degree or 0)
         if len(W) % pool_size:
             raise ValueError(f"W has {len(W)} rows, which is no multiple of pool_size={pool_size}.")
         if is_learned and offset is not None:
             raise ValueError("A learned activation absorbs any offset. Leave it out.")
-        if mixing is None and (is_learned or pool_size > 1):
+        is_corrected = is_learned and max_degree is not None
+        if mixing is None and (is_corrected or pool_size > 1):
             mixing = 1.0
 
         self.W = gpflow.Parameter(W)
@@ -71,7 +90,10 @@ class NeuronFeatures(Features):
         self.offset = _per_neuron(offset, "offset", len(W))
         self.mixing = _per_neuron(mixing, "mixing", len(W))
         self.corrections = (
-            gpflow.Parameter(np.zeros((len(W), max_degree + 1))) if is_learned else None
+            gpflow.Parameter(np.zeros((len(W), (max_degree or 0) + 1))) if is_corrected else None
+        )
+        self.index_columns = np.array(
+            [check_count(j, "An index column", 0, W.shape[1] - 1) for j in index_columns], int
         )
         self._given_norm = float(np.linalg.norm(W, axis=1).max())
 
@@ -84,39 +106,91 @@ class NeuronFeatures(Features):
         activation: ActivationLike = "learned",
         seed: Seed = None,
         *,
-        max_degree: int | None = None,
+        max_degree: int | str | None = None,
         pool_size: int | None = None,
     ) -> Features:
-        """Neurons that are ready to train with `kernel`, which is left as it is.
+        """Neurons that are ready to train, to pass where a model takes its inducing points.
 
-        `pool_size` defaults to 4 for learned activations and 1 for fixed ones. A sum of several
-        kernels gets ConcatenatedFeatures, with a part for each summand. On a DeepKernel's network,
-        the default is plain RBF units; pass `max_degree` or `pool_size` to get learned neurons.
+        :param X: the training inputs, [N, D].
+        :param kernel: the model's kernel, which is left as it is. RBF units serve every
+            single-output kernel. A fixed activation or a correction needs a dot-product or zonal
+            one, and shares M among the summands of a sum, in a ConcatenatedFeatures.
+        :param num_inducing: M.
+        :param activation: "learned" for RBF units, or a fixed activation or its name.
+        :param seed: of the start.
+        :param max_degree: as in the constructor. For a fixed activation, "lowest" is the first
+            degree that offers a dimension for each neuron. ReLU defaults to that, and a smooth
+            activation to two more.
+        :param pool_size: 2 for RBF units, but 1 on a DeepKernel's network or with a fixed σ.
+        :return: features with M inducing variables.
         """
         rng = np.random.default_rng(seed)
 
-        def build(X: Any, kernel: Kernel, count: int) -> Features:
+        def build(X: Any, kernel: Kernel, count: int, pool_size: Any = pool_size) -> Features:
             return start_neurons(cls, X, kernel, count, activation, rng, max_degree, pool_size)
 
         def on_network(H: Any, kernel: Kernel, count: int) -> Features:
-            if (activation, max_degree, pool_size) == ("learned", None, None):
-                return RBFUnits.at_centres(H, count, rng)
-            with warnings.catch_warnings():  # The network will move the rows to suit the neurons.
-                warnings.filterwarnings("ignore", r"\w+ neurons explain only")
-                return build(H, kernel, count)
+            # The network will move the rows to suit the neurons, so a pool would only cost steps.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", r"\w+ neurons explain only|X needs standardising")
+                return build(H, kernel, count, 1 if pool_size is None else pool_size)
 
-        return per_summand(X, kernel, num_inducing, build, MAX_FEATURES, on_network)
+        are_units = isinstance(activations.get(activation), Learned) and max_degree is None
+        return per_summand(X, kernel, num_inducing, build, MAX_FEATURES, on_network, are_units)
 
     @property
     def num_inducing(self) -> int:
         return self.W.shape[0] // self.pool_size
 
-    def layer(self, kernel: Kernel) -> Layer:
+    @property
+    def are_units(self) -> bool:
+        """Whether the neurons are plain RBF units, which need nothing but the kernel's values."""
+        return self.max_degree is None and self.b is None
+
+    def has_ridges(self, kernel: Kernel) -> bool:
+        """Whether the neurons are functions of w·x under `kernel`, and so have a `ridge_layer`."""
+        return not self.are_units or has_expansion(kernel)
+
+    def covered(self, kernel: Kernel) -> Kernel:
+        return covered_by_units(kernel) if self.are_units else super().covered(kernel)
+
+    def slice(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        if self.are_units:
+            return self.checked(kernel, sliced(kernel, X))
+        return super().slice(kernel, X)
+
+    def for_one_step(self) -> Features:
+        view: Any = copy.copy(self)
+        view.__dict__["layer"] = cache(self.layer)
+        return view
+
+    def layer(self, kernel: Kernel) -> Layer | PoolLayer:
         """These neurons, at their present values, as functions in the RKHS of `kernel`."""
+        # Ridge functions cope with overflow and with rounding at τ(1), as a kernel's K may not.
+        if self.are_units and (radial.shape_of(kernel) or not has_expansion(kernel)):
+            return self._pools(kernel)
+        return self._ridges(kernel)
+
+    def ridge_layer(self, kernel: Kernel) -> Layer:
+        """The same functions in terms of w·x, or a TypeError if the kernel has no such form."""
+        layer = self.layer(kernel)
+        if isinstance(layer, PoolLayer):
+            return replace(self._ridges(kernel), known_scales=layer.scales)  # type: ignore[call-arg]
+        return layer
+
+    def _pools(self, kernel: Kernel) -> PoolLayer:
+        W = tf.convert_to_tensor(self.W)
+        if len(self.index_columns):
+            W = tf.where(np.isin(range(W.shape[1]), self.index_columns), tf.stop_gradient(W), W)
+        mixing = tf.ones(W.shape[0], tf.float64) if self.mixing is None else self.mixing
+        return PoolLayer(kernel, self._pooled(W), self._pooled(mixing))
+
+    def _ridges(self, kernel: Kernel) -> Layer:
         expansion = ridge_expansion(kernel, self.W.shape[1])
         w, b, mixing = self.weights(expansion)
         if isinstance(self.activation, Learned):
-            return learned_layer(expansion, w, mixing, self._pooled(self.corrections))
+            corrections = w[..., :0] if self.corrections is None else self._pooled(self.corrections)
+            return learned_layer(expansion, w, mixing, corrections)
         layer = fixed_layer(expansion, self.activation, w, b, mixing, self.max_degree)
         if expansion.sphere_dim is None and isinstance(self.activation, ClosedForm):
             _check_norm(self._given_norm, self.activation)
@@ -124,7 +198,8 @@ class NeuronFeatures(Features):
 
     def weights(self, expansion: RidgeExpansion) -> tuple[tf.Tensor, tf.Tensor | None, tf.Tensor]:
         """The w and b of σ(w·e(x) + b), and the mixing weights, with leading axes [M, K]."""
-        w, b, offset = self._pooled(self.W), self._pooled(self.b), self._pooled(self.offset)
+        w, offset = self._pooled(self.W), self._pooled(self.offset)
+        b = None if self.b is None else tf.reshape(self.b, w.shape[:2])
         ones = tf.ones(w.shape[:2], tf.float64)
         mixing = ones if self.mixing is None else self._pooled(self.mixing)
         if isinstance(self.activation, Learned):
@@ -153,12 +228,26 @@ class NeuronFeatures(Features):
         return self.layer(kernel).evaluate(X)
 
     def cross(self, other: Features, kernel: Kernel) -> tf.Tensor | None:
-        if not isinstance(other, NeuronFeatures):
-            return None
-        mine, theirs = self.layer(kernel), other.layer(kernel)
+        mine = self.layer(kernel)
+        if isinstance(mine, PoolLayer):
+            is_sliced = slices_first(kernel) or getattr(other, "are_units", False)
+            centres = mine.centres if is_sliced else other.slice(kernel, mine.centres)
+            return mine.products_with(other.evaluate(kernel, centres))
+        theirs = other.layer(kernel) if isinstance(other, NeuronFeatures) else None
         if isinstance(mine, RidgeLayer) and isinstance(theirs, RidgeLayer):
             return mine.cross(theirs)
         return None
+
+    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+        """TensorFlow asks for each name in a checkpoint, and would skip in silence one we lack."""
+        found = super()._lookup_dependency(name, cached_dependencies)
+        if cached_dependencies and found is None and name in ("corrections", "parts"):
+            raise ValueError(
+                "This checkpoint holds neurons with corrections or in parts, and this model's have "
+                "none. Make the features as they were made then: the defaults of version 0.1.0 "
+                "were `pool_size=4, max_degree=2` in from_data, and `max_degree=2` otherwise."
+            )
+        return found
 
 
 def _per_neuron(values: Any, name: str, count: int) -> gpflow.Parameter | None:

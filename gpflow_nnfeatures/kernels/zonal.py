@@ -178,18 +178,18 @@ def _matern52(t: tf.Tensor, lengthscale: tf.Tensor) -> tf.Tensor:
     return (1 + r + r * r / 3) * tf.exp(-r)
 
 
-_MATERN = {0.5: _matern12, 1.5: _matern32, 2.5: _matern52}
+MATERN = {0.5: _matern12, 1.5: _matern32, 2.5: _matern52}
 
 
 class ZonalMatern(ChordalKernel):
     """The Matérn kernel of the chord, for `nu` of 0.5, 1.5 or 2.5."""
 
     def __init__(self, input_dim: int, nu: float = 1.5, **kwargs: Any) -> None:
-        if nu not in _MATERN:
+        if nu not in MATERN:
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}.")
         super().__init__(input_dim, **kwargs)
         self.nu = nu
-        self.tau = _MATERN[nu]
+        self.tau = MATERN[nu]
 
 
 class ZonalSquaredExponential(ChordalKernel):

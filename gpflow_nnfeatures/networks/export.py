@@ -83,7 +83,7 @@ class NeuronNetwork(FeatureNetwork):
 
     def __init__(self, features: Any, kernel: Kernel, mean_function: Any, weights: Array) -> None:
         super().__init__(features, features.covered(kernel), mean_function, weights)
-        layer = features.layer(self.kernel)
+        layer = features.ridge_layer(self.kernel)
         self.activation: Any
         if isinstance(layer, ClosedFormLayer):
             z, self.activation = flatten(layer.neurons), layer.activation
@@ -114,8 +114,9 @@ class NeuronNetwork(FeatureNetwork):
 def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
     """The mean of `model.predict_f` as a network, which needs no solve and no training data.
 
-    It is a copy, and does not follow later training. NeuronFeatures give a NeuronNetwork. Under a
-    DeepKernel, `hidden` runs the body and then the last layer.
+    It is a copy, and does not follow later training. NeuronFeatures give a NeuronNetwork if the
+    kernel is a function of a dot product, and an RBF network if not. Under a DeepKernel, `hidden`
+    runs the body and then the last layer.
     """
     is_sgpr = type(model) is gpflow.models.SGPR
     if not is_sgpr and not isinstance(model, gpflow.models.SVGP):
@@ -135,7 +136,8 @@ def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
     parts = gpflow.utilities.deepcopy([model.inducing_variable, model.kernel, model.mean_function])
     gpflow.set_trainable(parts, False)
     is_shallow = isinstance(parts[0], NeuronFeatures) and not is_deep(model.kernel)
-    kind = NeuronNetwork if is_shallow else FeatureNetwork
+    has_ridges = is_shallow and parts[0].has_ridges(parts[0].covered(model.kernel))
+    kind = NeuronNetwork if has_ridges else FeatureNetwork
     network = kind(parts[0], parts[1], parts[2], weights.numpy())
     network.reader = getattr(model, "reader", None)
     return network

@@ -32,7 +32,7 @@ _ANGLE_OVER_SINE = np.polynomial.chebyshev.cheb2poly(
 
 
 class Profile(NamedTuple):
-    """τ as a pure function and its parameters, which lets one compilation serve every kernel."""
+    """τ as a pure function and its parameters, which are cast to match a complex argument."""
 
     function: Callable[..., tf.Tensor]
     parameters: tuple[tf.Tensor, ...] = ()

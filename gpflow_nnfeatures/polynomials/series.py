@@ -33,7 +33,6 @@ def series(
         def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
             shifted = None if columns is None else columns[..., 1:]
             slope = _sum(t, slope_dim, rows[..., 1:] * factors, shifted)
-            # XLA fuses the recurrence into a matrix-vector product, but not into a reduction.
             ones = tf.ones(tf.concat([tf.shape(t)[:-2], tf.shape(t)[-1:]], 0), t.dtype)
             by_row, by_column = [], []
             for n, term in enumerate(basis(t, dim, degree, upstream)):

@@ -32,7 +32,7 @@ def test_features_per_summand_explain_the_sum_of_what_each_explains():
     X = regression_data(20, 3)[0]
     zonal, linear = nnf.kernels.NTK(2, active_dims=[0, 2]), stock.Linear([1.0, 2.0, 3.0])
     kernel = stock.White(0.3) + zonal + linear + stock.Constant(2.0)
-    features = NeuronFeatures.from_data(X, kernel, 10, seed=0)
+    features = NeuronFeatures.from_data(X, kernel, 10, seed=0, max_degree=2)
     assert features.num_inducing == 10
     true = nystrom(features.parts[0], zonal, X) + linear(X) + 2.0
     np.testing.assert_allclose(nystrom(features, kernel, X), true, rtol=1e-5, atol=1e-5)
@@ -46,14 +46,14 @@ def test_white_needs_no_features():
 
 
 def test_refusals():
-    X, neurons = regression_data(20, 2)[0], NeuronFeatures(np.eye(2))
+    X, neurons = regression_data(20, 2)[0], NeuronFeatures(np.eye(2), max_degree=2)
     kernel = stock.SquaredExponential() + stock.Linear()
     with pytest.raises(TypeError, match="ConcatenatedFeatures"):
         Kuu(neurons, kernel)
     with pytest.raises(ValueError, match="pass `summands`"):
         Kuu(ConcatenatedFeatures([neurons] * 3), kernel)
     with pytest.raises(ValueError, match="at least 3"):
-        NeuronFeatures.from_data(X, kernel, 2)
+        NeuronFeatures.from_data(X, kernel, 2, "cos")
     with pytest.raises(TypeError, match="No exact covariance"):
         Kuu(ConcatenatedFeatures([neurons, NeuronFeatures(X, None, "cos")]), kernel.kernels[0])
     with pytest.raises(TypeError, match="list of our features"):

@@ -38,7 +38,21 @@ def test_degrees_that_the_kernel_lacks_are_skipped():
     assert erf.counts.tolist() == [0, 3, 0, 7, 0, 2]
 
 
+@pytest.mark.parametrize(
+    ("count", "counts"), [(1, [1]), (14, [1, 4, 9]), (15, [1, 4, 9, 1]), (30, [1, 4, 9, 16])]
+)
+def test_the_kernel_for_a_count_stops_at_the_top_degree(count, counts):
+    X = regression_data(20, 3)[0]
+    kernel, features = SphericalHarmonicFeatures.with_kernel(X, count)
+    assert features.counts.tolist() == counts
+    assert kernel.max_degree == max(len(counts) - 1, 1)
+    is_whole = np.allclose(nystrom(features, kernel, X), kernel(X), atol=1e-12)
+    assert is_whole == (count in (14, 30))
+
+
 def test_refusals():
+    with pytest.raises(ValueError, match="at most 129"):
+        SphericalHarmonicFeatures.with_kernel(np.arange(5), 130)
     with pytest.raises(TypeError, match="need a zonal kernel"):
         SphericalHarmonicFeatures.from_data(np.eye(2), gpflow.kernels.SquaredExponential(), 3)
     with pytest.raises(ValueError, match="has 3 harmonics of degree 1, not 4"):

@@ -20,7 +20,7 @@ from tests.contract import (
     regression_data,
     residual_eigenvalue,
 )
-from tests.pairs import KERNELS, Pair
+from tests.pairs import KERNELS, Pair, product
 
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
 stock = gpflow.kernels
@@ -56,7 +56,7 @@ def test_Kuu_is_the_quadratic_form_of_the_inverse_kernel_on_a_dense_sphere(activ
 def test_Kuu_is_the_quadratic_form_of_the_inverse_kernel_on_a_dense_line(activation):
     kernel, X = stock.SquaredExponential(2.0, 0.8), np.linspace(-7, 7, 70)[:, None]
     features = randomise(
-        NeuronFeatures([-1, 0.5, 0.2, 1], [0.3, 1, -1, 2], activation, pool_size=2)
+        NeuronFeatures([-1, 0.5, 0.2, 1], [0.3, 1, -1, 2], activation, 2, pool_size=2)
     )
     z = Kuf(features, kernel, X).numpy()
     form = z @ np.linalg.solve(kernel(X) + 1e-11 * np.eye(70), z.T)
@@ -91,12 +91,13 @@ def test_a_lifted_relu_neuron_is_the_ordinary_one_up_to_truncation():
     np.testing.assert_allclose(values, np.maximum(X / [0.5, 2.0] @ W[0] + b, 0), atol=0.04)
 
 
+UNITS = ("learned", "corrected")
 DEGENERATE = [
-    *[Pair(a, k) for a in ("learned", "relu") for k in ("ntk-relu", "matern12", "arccosine0")],
-    *[Pair(a, "matern32-sphere") for a in ("learned", "relu", "sin")],
-    *[Pair(a, "se") for a in ("learned", "cos", "sin", "erf", "gelu", "exp", "polynomial")],
-    Pair("learned", "linear"),
-    Pair("learned", "spectrum"),
+    *[Pair(a, k) for a in (*UNITS, "relu") for k in ("ntk-relu", "matern12", "arccosine0")],
+    *[Pair(a, "matern32-sphere") for a in (*UNITS, "relu", "sin")],
+    *[Pair(a, "se") for a in (*UNITS, "cos", "sin", "erf", "gelu", "exp", "polynomial")],
+    *product(UNITS, ["linear", "spectrum"]),
+    *product(["learned"], ["stock-matern12", "stock-matern32", "rq", "se+linear"]),
 ]
 
 
@@ -112,7 +113,8 @@ def test_degenerate_neurons_stay_finite_and_valid(pair, pool_size):
     W = np.repeat(np.vstack([0 * half[:1], half, -half, 2 * half]), 2, axis=0)
     # Neighbours in a pool cancel exactly.
     mixing = np.resize([1.0, -1.0, 1.0, 1.0], len(W))
-    features = NeuronFeatures(W, None, pair.family, pool_size=pool_size, mixing=mixing)
+    kind = ("learned", 2) if pair.family == "corrected" else (pair.family,)
+    features = NeuronFeatures(W, None, *kind, pool_size=pool_size, mixing=mixing)
     model = gpflow.models.SGPR((X, Y), KERNELS[pair.kernel](2), features, noise_variance=0.1)
     finite_gradients(model.elbo, model.trainable_variables)
     assert_valid_bound(model)
@@ -138,15 +140,14 @@ def test_training_cannot_leave_the_radius(activation):
 
 
 @pytest.mark.parametrize(
-    "pair", [Pair("learned", "ntk-relu"), Pair("softplus", "matern32")], ids=str
+    "pair", [Pair("corrected", "ntk-relu"), Pair("softplus", "matern32")], ids=str
 )
-def test_the_fused_gradient_of_the_elbo_matches_finite_differences(pair):
+def test_the_gradient_of_the_elbo_matches_finite_differences(pair):
     X, Y = regression_data(300, 3)
-    features, kernel = pair.build(X, 29 if pair.family == "learned" else 95)
+    features, kernel = pair.build(X, 29 if pair.family == "corrected" else 95)
     model = gpflow.models.SGPR((X, Y), kernel, randomise(features, 0.1))
     variables = model.trainable_variables
     traced = tf.function(lambda: tf.gradients(model.elbo(), variables), autograph=False)
-    assert "_XlaMustCompile" in str(traced.get_concrete_function().graph.as_graph_def().library)
     rng = np.random.default_rng(0)
     for variable, gradient in zip(variables, traced(), strict=True):
         step, values = 1e-5 * rng.standard_normal(variable.shape), []
@@ -190,9 +191,10 @@ def test_an_invalid_neuron_is_refused_with_the_remedy(activation, kernel, option
     [stock.Matern32(), stock.Periodic(stock.RBF()), stock.Cosine(), stock.RBF() * stock.Linear()],
     ids=lambda kernel: type(kernel).__name__,
 )
-def test_an_unsupported_kernel_is_refused_by_name(kernel):
-    with pytest.raises(TypeError, match=f"{type(kernel).__name__} is not.*InducingPoints"):
-        Kuu(NeuronFeatures(np.eye(2)), kernel)
+@pytest.mark.parametrize("options", [{"activation": "relu"}, {"max_degree": 2}], ids=str)
+def test_a_fixed_activation_or_a_correction_refuses_other_kernels_by_name(kernel, options):
+    with pytest.raises(TypeError, match=f"{type(kernel).__name__} is not.*default activation"):
+        NeuronFeatures.from_data(np.eye(2), kernel, 2, **options)
 
 
 def test_a_subclass_is_served_only_while_it_is_the_same_kernel():
@@ -203,7 +205,7 @@ def test_a_subclass_is_served_only_while_it_is_the_same_kernel():
         def K_r2(self, r2):
             return 1 / (1 + r2)
 
-    features = NeuronFeatures(np.eye(2))
+    features = NeuronFeatures(np.eye(2), max_degree=2)
     assert Kuu(features, Renamed())[0, 1].numpy() == pytest.approx(np.exp(-1))
     with pytest.raises(TypeError, match="Redefined redefines K_r2"):
         Kuu(features, Redefined())
@@ -251,3 +253,17 @@ def test_training_from_the_start_does_not_collapse_to_noise(activation):
     model = gpflow.models.SGPR((X, Y), kernel, features)
     lbfgs(model, model.training_loss, 150)
     assert model.likelihood.variance.numpy() < 0.25 * Y.var()
+
+
+@pytest.mark.filterwarnings("ignore:.*neurons explain only")
+@pytest.mark.parametrize("activation", ["softplus", "tanh"])
+def test_a_few_smooth_neurons_fit_more_than_a_quadratic(activation):
+    X = np.random.default_rng(0).standard_normal((200, 6))
+    Y, noises = np.sin(2 * X[:, :1]) + X[:, 1:2] ** 3 / 4, []
+    for degree in ("lowest", None):
+        kernel = nnf.kernels.ZonalMatern(6)
+        features = NeuronFeatures.from_data(X, kernel, 16, activation, 0, max_degree=degree)
+        model = gpflow.models.SGPR((X, Y), kernel, features)
+        lbfgs(model, model.training_loss, 200)
+        noises.append(model.likelihood.variance.numpy())
+    assert noises[1] < 0.7 * noises[0]

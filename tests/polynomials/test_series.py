@@ -1,7 +1,4 @@
-"""The series and its fused form, against SciPy, the plain recurrence and finite differences."""
-
-import math
-import re
+"""The series, against SciPy, the plain recurrence and finite differences."""
 
 import numpy as np
 import pytest
@@ -9,7 +6,6 @@ import tensorflow as tf
 from scipy.special import eval_chebyt, eval_gegenbauer
 
 from gpflow_nnfeatures.polynomials.bases import basis
-from gpflow_nnfeatures.polynomials.fusion import compile_both_ways, fused
 from gpflow_nnfeatures.polynomials.series import series
 
 
@@ -32,10 +28,6 @@ def value_and_gradients(function, inputs):
         value = function(*inputs)
         loss = tf.reduce_sum(tf.sin(value))
     return [value, *tape.gradient(loss, inputs)]
-
-
-def rowwise(own, shared):
-    return series(own[0], shared[0], own[1], shared[1])
 
 
 @pytest.mark.parametrize("dim", [2, 3, 10, 785])
@@ -69,27 +61,15 @@ def test_written_gradient_matches_finite_differences(with_columns):
         np.testing.assert_allclose(found, true, atol=1e-7)
 
 
-def test_fused_path_matches_the_recurrence_when_blocks_do_not_divide_the_rows():
-    inputs = operands(37, 1000, 6)
-    traced = tf.function(
-        lambda: value_and_gradients(lambda t, a, b: fused(rowwise, (t, a), (5, b), 1000), inputs)
-    )
-    assert "_XlaMustCompile" in str(traced.get_concrete_function().graph.as_graph_def().library)
-    theirs = value_and_gradients(lambda t, a, b: plain(t, 5, a, b), inputs)
-    for found, true in zip(traced(), theirs, strict=True):
-        np.testing.assert_allclose(found, true, atol=1e-10)
+def test_what_the_gradient_keeps_does_not_grow_with_the_degree():
+    def count_kept_matrices(degree):
+        inputs = operands(6, 50, degree)
+        traced = tf.function(
+            lambda: value_and_gradients(lambda *x: series(x[0], 5, *x[1:]), inputs)
+        )
+        operations = traced.get_concrete_function().graph.get_operations()
+        end = next(i for i, op in enumerate(operations) if op.type == "Sin")
+        kept = {x.name for op in operations[end:] for x in op.inputs if x.op in operations[:end]}
+        return len(kept)
 
-
-def test_large_buffers_do_not_multiply_with_the_degree():
-    def count_large_buffers(degree):
-        t, a, b = operands(64, 512, degree)
-        spec = tf.TensorSpec.from_tensor
-        forward, backward = compile_both_ways(rowwise, ((spec(t), spec(a)), (5, spec(b))), 32)
-        count = 0
-        for function, arguments in [(forward, (t, a, b)), (backward, (t, t, a, b))]:
-            program = function.experimental_get_compiler_ir(*arguments)(stage="optimized_hlo")
-            shapes = re.findall(r"= f64\[([\d,]+)\]\S* fusion\(", program)
-            count += sum(math.prod(map(int, shape.split(","))) >= 32 * 512 for shape in shapes)
-        return count
-
-    assert 0 < count_large_buffers(16) <= count_large_buffers(3)
+    assert 0 < count_kept_matrices(16) <= count_kept_matrices(3)

@@ -1,0 +1,115 @@
+"""Turn a trained model's inducing points into neurons, and carry on from the same ELBO."""
+
+from typing import Any, TypeVar
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow import inducing_variables as stock
+from gpflow.kernels import Kernel, MultioutputKernel
+from scipy.spatial import KDTree
+
+from ..expansions.pools import PoolLayer, sliced
+from ..inputs import as_matrix
+from ..kernels.base import fixed
+from ..kernels.deep import DeepKernel
+from .base import Features
+from .concatenated import covered_by_units
+from .indices import index_columns
+from .neuron_starts import LEARNED_POOL_SIZE, check_sizes
+from .neurons import NeuronFeatures
+
+Model = TypeVar("Model", bound=gpflow.models.GPModel)
+
+
+class ConvertedNeurons(NeuronFeatures):
+    """Pools that start with the very Kuu and Kuf of inducing points, so q(u) needs no change.
+
+    Each pool gives all its weight to its point, and none yet to units towards the nearest others.
+    It keeps the point's norm, which the jitter is measured against, and any white noise.
+
+    :param points: the inducing points.
+    :param kernel: their kernel.
+    :param pool_size: the number of units in each pool.
+    """
+
+    def __init__(self, points: stock.InducingPoints, kernel: Kernel, pool_size: int) -> None:
+        whole, covered = as_matrix(points.Z, "Z"), covered_by_units(kernel)
+        Z = np.asarray(sliced(covered, whole))
+        check_sizes(len(Z), pool_size, 0)
+        nearest = KDTree(Z).query(Z, 1 + np.arange(pool_size) % len(Z))[1]
+        steps, indices = 0.3 * (Z[nearest] - Z[:, None]), index_columns(covered, Z)
+        steps[..., indices] = 0
+        W, mixing = np.vstack(Z[:, None] + steps), np.tile(np.eye(pool_size)[0], len(Z))
+        super().__init__(W, pool_size=pool_size, mixing=mixing, index_columns=indices)
+        # A transform may be what keeps the points where the kernel is defined.
+        transform = points.Z.transform if np.array_equal(Z, whole) else None
+        self.W = gpflow.Parameter(W, transform=transform, trainable=points.Z.trainable)
+
+        norms = self.layer(covered).unit_norms[:, 0]
+        noise = np.maximum(kernel(whole, full_cov=False) - norms**2, 0)
+        self.norms, self.noise_sd = fixed(norms), gpflow.Parameter(np.sqrt(noise))
+
+    def has_ridges(self, kernel: Kernel) -> bool:
+        return False
+
+    def is_last_layer(self, kernel: Kernel) -> bool:
+        return False  # Points are rows of X, under a DeepKernel too.
+
+    def layer(self, kernel: Kernel) -> PoolLayer:
+        return self._pools(kernel)
+
+    def gram(self, kernel: Kernel) -> tf.Tensor:
+        noise = tf.linalg.diag(tf.square(self.noise_sd))
+        return super().gram(kernel) * (self.norms[:, None] * self.norms) + noise
+
+    def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
+        return super().evaluate(kernel, X) * self.norms[:, None]
+
+    def cross(self, other: Features, kernel: Kernel) -> tf.Tensor:
+        return super().cross(other, kernel) * self.norms[:, None]
+
+
+def to_neurons(model: Model, pool_size: int = LEARNED_POOL_SIZE) -> Model:
+    """A copy of a model with inducing points, in which each point has become a pool of neurons.
+
+    The copy has the model's ELBO and predictions, and more room to improve: train it as before,
+    with a new optimizer. What was frozen stays frozen, but the weights within the pools train.
+
+    :param model: an SVGP, an SGPR or another GPflow model with `InducingPoints`, bare or in one of
+        the multi-output wrappers. It is left as it is. Points that several kernels share become
+        separate neurons for each.
+    :param pool_size: the number of neurons in each inducing variable.
+    :return: a model of the same type.
+    """
+    if not hasattr(model, "inducing_variable"):
+        raise TypeError(
+            f"to_neurons takes a sparse model such as SVGP, not {type(model).__name__}."
+        )
+    model = gpflow.utilities.deepcopy(model)
+    model.inducing_variable = _converted(model.inducing_variable, model.kernel, pool_size)
+    return model
+
+
+def _converted(inducing: Any, kernel: Kernel, pool_size: int) -> Any:
+    if isinstance(inducing, stock.MultioutputInducingVariables):
+        kernel = kernel.kernel if isinstance(kernel, DeepKernel) else kernel
+        parts, kernels = inducing.inducing_variables, kernel.latent_kernels
+        neurons = [
+            _converted(parts[i % len(parts)], kernels[i % len(kernels)], pool_size)
+            for i in range(max(len(parts), len(kernels)))
+        ]
+        is_shared = isinstance(inducing, stock.FallbackSharedIndependentInducingVariables)
+        if is_shared and len(neurons) == 1:
+            return type(inducing)(neurons[0])
+        if type(inducing).__name__.startswith("Fallback"):
+            return stock.FallbackSeparateIndependentInducingVariables(neurons)
+        return stock.SeparateIndependentInducingVariables(neurons)
+    if type(inducing) is not stock.InducingPoints:
+        raise TypeError(f"to_neurons converts InducingPoints, not {type(inducing).__name__}.")
+    if isinstance(kernel, MultioutputKernel):
+        raise TypeError(
+            f"Bare InducingPoints under a {type(kernel).__name__} are a variable for each output, "
+            "which neurons are not. Train with SharedIndependentInducingVariables."
+        )
+    return ConvertedNeurons(inducing, kernel, pool_size)
