@@ -1,8 +1,10 @@
-"""The cost of one SVGP training step on kin40k, beside stock inducing points with Matern32."""
+"""The cost of one SVGP training step on kin40k, beside stock points with the same kernel."""
 
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
+from itertools import product
 from typing import Any
 
 import gpflow
@@ -17,18 +19,20 @@ BATCH = 1024
 ROUNDS = 7
 
 KERNELS: dict[str, Callable[[int], Any]] = {
+    "Matern32": lambda D: gpflow.kernels.Matern32(lengthscales=np.ones(D)),
+    "SquaredExponential": lambda D: gpflow.kernels.SquaredExponential(lengthscales=np.ones(D)),
     "ZonalMatern": nnf.kernels.ZonalMatern,
     "NTK": nnf.kernels.NTK,
-    "SquaredExponential": lambda D: gpflow.kernels.SquaredExponential(lengthscales=np.ones(D)),
+    "Matern32 × Linear": lambda D: KERNELS["Matern32"](D) * gpflow.kernels.Linear(),
 }
+neurons = partial(nnf.NeuronFeatures.from_data, seed=0)
 FEATURES: dict[str, Callable[..., Any]] = {
-    "softplus, degree 10": lambda *a: nnf.NeuronFeatures.from_data(
-        *a, "softplus", 0, max_degree=10
-    ),
-    "learned, unpooled": lambda *a: nnf.NeuronFeatures.from_data(*a, seed=0, pool_size=1),
-    "default neurons": lambda *a: nnf.NeuronFeatures.from_data(*a, seed=0),
+    "points": lambda X, kernel, M: X[-M:],
+    **{f"pools of {size}": partial(neurons, pool_size=size) for size in (1, 2, 4)},
+    "softplus": partial(neurons, activation="softplus"),
     "harmonics": nnf.SphericalHarmonicFeatures.from_data,
 }
+ZONAL_ONLY = ("softplus", "harmonics")
 
 
 def adam_step(data: Split, kernel: Any, inducing: Any) -> Callable[[], Any]:
@@ -64,40 +68,23 @@ def main() -> None:
     parser = parser_with_data(__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[128, 256, 512])
     parser.add_argument("--kernels", nargs="+", default=list(KERNELS), choices=list(KERNELS))
-    parser.add_argument("--features", nargs="+", default=list(FEATURES), choices=list(FEATURES))
     parser.add_argument("--wall-clock", action="store_true", help="for several threads")
     args = parser.parse_args()
     tf.get_logger().setLevel("ERROR")
     warnings.filterwarnings("ignore", ".*neurons explain only")
-    data = load_uci(args.data, "kin40k", 0)
-    D = data.X.shape[1]
-    points = ("inducing points", "Matern32")
-    steps = {}
-    for M in args.sizes:
-        matern = gpflow.kernels.Matern32(lengthscales=np.ones(D))
-        steps[points, M] = adam_step(data, matern, data.X[-M:])
-        for family in args.features:
-            for name in args.kernels:
-                if name != "SquaredExponential" or family not in (
-                    "harmonics",
-                    "softplus, degree 10",
-                ):
-                    kernel = KERNELS[name](D)
-                    steps[(family, name), M] = adam_step(
-                        data, kernel, FEATURES[family](data.X, kernel, M)
-                    )
-    times = median_milliseconds(steps, time.perf_counter if args.wall_clock else time.process_time)
-    rows = [
-        [
-            *row,
-            *(
-                f"{times[row, M]:.1f} ms, {times[row, M] / times[points, M]:.2f}×"
-                for M in args.sizes
-            ),
-        ]
-        for row in dict.fromkeys(row for row, _ in times)
-    ]
-    print_table(rows, ["Features", "Kernel", *(f"M={M}" for M in args.sizes)])
+    data, rows = load_uci(args.data, "kin40k", 0), []
+    for name, M in product(args.kernels, args.sizes):
+        steps = {}
+        for family, features in FEATURES.items():
+            kernel = KERNELS[name](data.X.shape[1])
+            if family not in ZONAL_ONLY or name == "ZonalMatern":
+                steps[family] = adam_step(data, kernel, features(data.X, kernel, M))
+        times = median_milliseconds(
+            steps, time.perf_counter if args.wall_clock else time.process_time
+        )
+        points = times.pop("points")
+        rows.append([name, M, f"{points:.1f} ms", *(ms / points for ms in times.values())])
+    print_table(rows, ["Kernel", "M", *FEATURES], ".2f")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import Any
 
 import gpflow
@@ -13,10 +13,31 @@ from gpflow.keras import tf_keras
 from benchmarks.common import RESULTS, Split, nlpd, rmse
 
 STEPS_PER_CALL = 10
+TURN_SECONDS = 0.25
 NATURAL_STEP = 0.1
 
 
-def train(
+Training = Generator[None, None, dict[str, float]]
+
+
+def train(*arguments: Any, **keywords: Any) -> dict[str, float]:
+    """One `training`, from start to end."""
+    return in_turns([training(*arguments, **keywords)])[0]
+
+
+def in_turns(trainings: list[Training]) -> list[dict[str, float]]:
+    """Run these by turns, so that drift in the machine's speed falls on all alike."""
+    results: dict[int, dict[str, float]] = {}
+    while len(results) < len(trainings):
+        for index in set(range(len(trainings))) - set(results):
+            try:
+                next(trainings[index])
+            except StopIteration as end:
+                results[index] = end.value
+    return [results[index] for index in range(len(trainings))]
+
+
+def training(
     model: Any,
     split: Split,
     seconds: float,
@@ -24,7 +45,7 @@ def train(
     batch: int = 512,
     natural: bool = False,
     seed: int = 0,
-) -> dict[str, float]:
+) -> Training:
     """Adam at `rate`, which falls to zero over the second half. Tracing is timed apart."""
     X, Y = tf.constant(split.X), tf.constant(split.Y)
     optimizer, natural_gradient = (
@@ -52,13 +73,19 @@ def train(
         tf.TensorSpec([batch], tf.int64), tf.TensorSpec([], tf.float64)
     )
     traced(tf.constant(rng.integers(len(X), size=batch)), tf.constant(1.0, tf.float64))
-    tracing, start = time.process_time() - start, time.process_time()
-    while (share := min(2 - 2 * (time.process_time() - start) / seconds, 1.0)) > 0:
-        optimizer.learning_rate.assign(rate * share)
-        share = tf.constant(share, tf.float64)
-        for rows in rng.integers(len(X), size=(STEPS_PER_CALL, batch)):
-            traced(tf.constant(rows), share)
-        steps += STEPS_PER_CALL
+    tracing, spent = time.process_time() - start, 0.0
+    while spent < seconds:
+        yield
+        start, end = time.process_time() - spent, min(spent + TURN_SECONDS, seconds)
+        while (spent := time.process_time() - start) < end:
+            share = min(2 - 2 * spent / seconds, 1.0)
+            optimizer.learning_rate.assign(rate * share)
+            share = tf.constant(share, tf.float64)
+            # Setting the rate takes time, so quick steps share one.
+            count = int(np.clip(0.05 * steps / (spent + 1e-9), 1, STEPS_PER_CALL))
+            for rows in rng.integers(len(X), size=(count, batch)):
+                traced(tf.constant(rows), share)
+            steps += count
     return {"steps": steps, "tracing": tracing}
 
 
@@ -67,9 +94,9 @@ def scores(Y: Any, mean: Any, variance: Any) -> dict[str, float]:
     return {"nlpd": nlpd(Y, mean, variance), "rmse": rmse(Y, mean), "coverage": covered}
 
 
-def remembered(key: str, compute: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+def remembered(key: str, compute: Callable[[], Any], folder: str = "deep") -> Any:
     """`compute()`, kept in benchmarks/results, so that a long run can stop and go on."""
-    path = RESULTS / "deep" / f"{key}.json"
+    path = RESULTS / folder / f"{key}.json"
     if not path.exists():
         result = compute()
         path.parent.mkdir(parents=True, exist_ok=True)
