@@ -4,7 +4,7 @@ A rule turns each term k of the kernel into z(x)·z(x′), with z = √a·(cos �
 stay fixed and the weights follow the hyperparameters, a ∝ volume·Λ(ω), summing to the variance.
 
 A finite sum of sinusoids repeats itself, so alone it would be confident and wrong far from the
-data. A window m(x) is therefore 1 on the data's box and falls to 0 outside, and the term is
+data. A window m(x) is therefore 1 around the data and falls to 0 further out, and the term is
 
     m(x) m(x′) z(x)·z(x′) + r(x) r(x′) k(x, x′),    m² + r² = 1.
 
@@ -50,7 +50,8 @@ class QuadratureKernel(FiniteRankKernel):
         self._num_origins, self._names = basis.num_origins, basis.names
         squares, dims = basis.density_arguments(measure.alpha > 0)
         self.nodes, self.terms = fixed(basis.nodes), fixed(basis.terms)
-        self.log_volumes, self.margins = fixed(basis.log_volumes), fixed(basis.margins)
+        # Release 0.1.0 stored positive margins, and a checkpoint can carry no other mark.
+        self.log_volumes, self.margins = fixed(basis.log_volumes), fixed(-basis.margins)
         self.lower, self.upper = fixed(basis.lower), fixed(basis.upper)
         self.squares, self.dims = fixed(squares), fixed(dims)
         self.rules: list[str] = []
@@ -105,7 +106,8 @@ class QuadratureKernel(FiniteRankKernel):
     @property
     def basis(self) -> FourierBasis:
         nodes, terms = self.nodes.numpy(), self.terms.numpy().astype(int)
-        arrays = (A.numpy() for A in (self.log_volumes, self.lower, self.upper, self.margins))
+        margins = tf.abs(self.margins)
+        arrays = (A.numpy() for A in (self.log_volumes, self.lower, self.upper, margins))
         names = None if self._names is None else tuple(self._names)
         return replace(FourierBasis(nodes, terms, *arrays), names=names)
 
@@ -141,8 +143,11 @@ class QuadratureKernel(FiniteRankKernel):
     def _insideness(self, X: tf.Tensor) -> tf.Tensor:
         """[..., T]: 1 in the box, falling smoothly to 0 at each term's margin."""
         excess = tf.nn.relu(tf.maximum(self.lower - X, X - self.upper))
-        weights = tf.math.reciprocal_no_nan(tf.square(self.margins))
-        return tf.nn.relu(1 - tf.tensordot(excess**2, weights, [[-1], [1]])) ** 2
+        excess = tf.minimum(excess, tf.reduce_max(tf.abs(self.margins), 0))
+        # The high power keeps the window level for half the margin. Older models lack that.
+        power = 2 + 6 * tf.cast(tf.reduce_any(self.margins < 0), tf.float64)
+        weights = tf.math.reciprocal_no_nan(tf.abs(self.margins) ** power)
+        return tf.nn.relu(1 - tf.tensordot(excess**power, weights, [[-1], [1]])) ** 2
 
     def _centred(self, X: tf.Tensor) -> tf.Tensor:
         return X - (self.lower + self.upper) / 2

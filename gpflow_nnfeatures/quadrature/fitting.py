@@ -17,7 +17,7 @@ from .gauss_hermite import (
 )
 from .reweighting import MAX_REWEIGHTED_NODES, reweighted_grid
 from .rule import Rule, RuleUnavailable, check_size
-from .sampling import equispaced_grid, random_nodes
+from .sampling import GAPS, equispaced_grid, random_nodes
 from .spectra import GAUSSIAN, Spectrum
 
 RULES = (
@@ -159,7 +159,7 @@ def _candidates(
         yield dense_grid(dim, _dense_sizes(pairs, num_features))
     elif kind == "equispaced":
         _require(2**dim, num_features, kind, dim)
-        for gap in (2.0, 3.0, 4.5, 6.5, 10.0, 20.0):  # Between the data and their repeat.
+        for gap in GAPS:
             yield equispaced_grid(extent + gap, (num_features + 1) // 2, spectrum)
     elif kind == "sparse":
         _require(sparse_size(dim, 1), num_features, kind, dim)

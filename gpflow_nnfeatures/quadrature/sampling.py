@@ -1,5 +1,7 @@
 """Rules for any spectrum: sample it on a lattice, or at random."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import special
 from scipy.stats import qmc
@@ -7,6 +9,8 @@ from scipy.stats import qmc
 from ..inputs import Array, Seed, check_count
 from .rule import Rule, RuleUnavailable, check_size
 from .spectra import GAUSSIAN, Spectrum
+
+GAPS = (2.0, 3.0, 4.5, 6.5, 10.0, 20.0)  # To try between data and their repeat, in lengthscales.
 
 
 def equispaced_grid(periods: Array, num_nodes: int, spectrum: Spectrum = GAUSSIAN) -> Rule:
@@ -33,17 +37,43 @@ def lattice(spacings: Array, num_nodes: int) -> Array:
     """The `num_nodes` lattice points nearest the origin, counting ±ω as one, origin first."""
     if len(spacings) == 1:
         return np.outer(np.arange(num_nodes), spacings)
-    count = 2 * num_nodes
-    steps = np.arange(1, count + 1) // 2 * (-1) ** np.arange(count)  # 0, −1, 1, −2, 2…
-    nodes = np.zeros((1, 0))
-    for spacing in spacings:
-        # The i-th nearest point so far, with the j-th step, has i·j points at least as near.
-        repeats = count // np.arange(1, len(nodes) + 1)
-        rows = np.repeat(np.arange(len(nodes)), repeats)
-        column = spacing * steps[np.arange(len(rows)) - (np.cumsum(repeats) - repeats)[rows]]
-        nearest = np.argsort(np.sum(nodes**2, 1)[rows] + column**2, kind="stable")[:count]
-        nodes = np.column_stack([nodes[rows[nearest]], column[nearest]])
-    return Rule(nodes, np.ones(count)).merged().nodes[:num_nodes]
+    steps = signed_steps(2 * num_nodes)
+    nodes = spacings * steps[least_sums(np.outer(spacings, steps) ** 2, len(steps))]
+    return Rule(nodes, np.ones(len(nodes))).merged().nodes[:num_nodes]
+
+
+def signed_steps(count: int) -> Array:
+    """0, −1, 1, −2, 2…"""
+    return np.arange(1, count + 1) // 2 * (1 - 2 * (np.arange(count) % 2))
+
+
+def least_sums(costs: Iterable[Array], count: int) -> Array:
+    """[count, lists]: the cheapest ways to pick one entry of each rising list, cheapest first."""
+    picks, totals = np.zeros((1, 0), int), np.zeros(1)
+    for cost in costs:
+        # The i-th cheapest way so far, with the j-th entry, has i·j ways at least as cheap.
+        repeats = np.minimum(count // np.arange(1, len(picks) + 1), len(cost))
+        rows = np.repeat(np.arange(len(picks)), repeats)
+        entries = np.arange(len(rows)) - (np.cumsum(repeats) - repeats)[rows]
+        sums = totals[rows] + cost[entries]
+        best = np.argsort(sums, kind="stable")[:count]
+        picks, totals = np.column_stack([picks[rows[best]], entries[best]]), sums[best]
+    return picks
+
+
+def graded(steps: Array, halvings: int) -> tuple[Array, Array]:
+    """Positions and widths of cells that are 1 wide far out, and 2^−halvings wide at the origin.
+
+    The map is smooth, so the trapezoid rule keeps its accuracy, and each halving costs one cell.
+    """
+    if not halvings:
+        return steps, np.ones(len(steps))
+    rate, far = np.log(2), np.abs(steps) - halvings
+    near = rate * np.minimum(np.abs(steps), halvings + 20)
+    inner = np.sinh(near) / 2**halvings
+    # Whole numbers, wherever those are near enough, have a faster path to their sinusoids.
+    positions = np.where(far < 8, np.arcsinh(inner) / rate, far)
+    return np.sign(steps) * positions, np.cosh(near) / 2**halvings / np.hypot(1, inner)
 
 
 def random_nodes(

@@ -15,7 +15,7 @@ from ..inputs import Array, Seed
 
 class Spectrum(abc.ABC):
     @abc.abstractmethod
-    def kernel(self, distance: Array) -> Array:
+    def kernel(self, distance: Array | float) -> Array:
         """k(r), elementwise."""
 
     @abc.abstractmethod
@@ -36,7 +36,7 @@ class Spectrum(abc.ABC):
 class Gaussian(Spectrum):
     """Of the squared exponential: g = 1."""
 
-    def kernel(self, distance: Array) -> Array:
+    def kernel(self, distance: Array | float) -> Array:
         return np.exp(-0.5 * np.square(distance))
 
     def log_density(self, nodes: Array) -> Array:
@@ -56,7 +56,7 @@ class Matern(Spectrum):
         if self.nu not in (0.5, 1.5, 2.5):
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {self.nu!r}.")
 
-    def kernel(self, distance: Array) -> Array:
+    def kernel(self, distance: Array | float) -> Array:
         s = np.sqrt(2 * self.nu) * np.asarray(distance)
         return (1 + (self.nu > 1) * s + (self.nu > 2) * s**2 / 3) * np.exp(-s)
 
@@ -79,7 +79,7 @@ class RationalQuadratic(Spectrum):
         if not 0 < self.alpha < np.inf:
             raise ValueError(f"alpha must be positive, not {self.alpha!r}.")
 
-    def kernel(self, distance: Array) -> Array:
+    def kernel(self, distance: Array | float) -> Array:
         return np.exp(-self.alpha * np.log1p(np.square(distance) / (2 * self.alpha)))
 
     def mixture(self, size: int = 64) -> tuple[Array, Array]:

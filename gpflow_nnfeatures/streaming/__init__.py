@@ -4,7 +4,7 @@ With fixed nodes, the rows enter the evidence only through ΦᵀΦ, Φᵀy and y
 once, in any order and on any machine, and the hyperparameters are then learned at a cost that does
 not depend on their number.
 
-    survey → nodes (lattices) → statistics (products) → evidence → SVGP
+    survey → nodes (sharing) → statistics (products) → evidence → SVGP
 
 `chunks` reads the data for both passes, `sinusoids` and `tables` evaluate the basis, `prior` reads
 the kernel, `budget` judges the result, and `fit` runs the steps.

@@ -23,6 +23,7 @@ from .statistics import Statistics
 # ΦᵀΦ is rounded at about 1e-15·N. Noise of this much of N·variance keeps B positive definite.
 NOISE_FLOOR = 1e-13
 MAX_STEPS = 500
+TOLERANCE = 0.01  # Nats.
 
 
 class Posterior(NamedTuple):
@@ -156,7 +157,7 @@ class Evidence:
         propose(measure.lengthscales[resolved], start, least, 100 * np.maximum(span, finest))
         return np.where(counts, sums.T / np.maximum(counts, 1), given)
 
-    def maximise(self, tolerance: float, start: Array | None = None) -> Fit:
+    def maximise(self, tolerance: float = TOLERANCE, start: Array | None = None) -> Fit:
         """The best θ, once a damped Newton step promises less than `tolerance` nats."""
         cold, lower, upper = np.clip(self.search_space(), *self.prior.limits)
         fit, reach = self(np.clip(cold if start is None else start, lower, upper)), 1.0

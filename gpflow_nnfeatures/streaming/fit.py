@@ -61,7 +61,7 @@ def fit_streaming(
     kernels, noises, q_mu, q_sqrt = [], [], [], []
     for output in range(len(data.mean)):
         statistics = data.output(output)
-        fit = Evidence(statistics, prior).maximise(tolerance=0.01)
+        fit = Evidence(statistics, prior).maximise()
         check_weakest_features(statistics, fit)
         prior.measure.assign(np.exp(fit.theta))
         kernels.append(QuadratureKernel(prior.kernel, data.basis))

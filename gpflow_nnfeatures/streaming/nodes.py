@@ -11,21 +11,14 @@ import numpy as np
 from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
 from .budget import MissedDetail, missed_detail, report_missed_detail, walks_through
-from .evidence import NOISE_FLOOR, Evidence, Fit, posterior
-from .lattices import best_lattices
+from .evidence import NOISE_FLOOR, TOLERANCE, Evidence, Fit, posterior
 from .prior import Prior
+from .sharing import Plan, best_lattices
 from .statistics import Statistics
 from .survey import Survey
 
 MAX_ROUNDS = 4
 WORTHWHILE = 0.03  # The gain, in nats per row, for which a round earns another.
-
-
-class Plan(NamedTuple):
-    """What a set of lattices is made for."""
-
-    theta: Array
-    novelty: Array
 
 
 class Trial(NamedTuple):
@@ -50,27 +43,38 @@ def choose_nodes(survey: Survey, prior: Prior, num_features: int) -> FourierBasi
 
     def nodes_of(plan: Plan, budget: int = num_features) -> FourierBasis:
         theta = np.clip(plan.theta, *prior.limits)
-        return best_lattices(survey, measure, theta, plan.novelty, budget)
+        return best_lattices(survey, measure, plan._replace(theta=theta), budget)
 
-    def attempt(plan: Plan, budget: int = num_features, start: Array | None = None) -> Trial:
+    def attempt(
+        plan: Plan, budget: int = num_features, start: Array | None = None, tolerance: float = 0.3
+    ) -> Trial:
         basis = nodes_of(plan, budget)
         statistics = Statistics.of_rows(basis, survey.X, survey.Y)
         evidence = Evidence(statistics, prior._replace(given=plan.theta))
-        return Trial(plan, statistics, evidence.maximise(0.3, start))
+        return Trial(plan, statistics, evidence.maximise(tolerance, start))
 
     def score(trial: Trial) -> float:
         return trial.fit.posterior.log_evidence / survey.Y.size
 
     def review(trial: Trial) -> tuple[Plan, MissedDetail | None]:
         missed = missed_detail(survey, walks, trial.statistics.basis, trial.fit)
-        return Plan(trial.fit.theta, _novelty(trial, survey)), missed
+        return Plan(trial.fit.theta, _novelty(trial, survey), missed.share if missed else 0), missed
+
+    def has_outgrown(trial: Trial) -> bool:
+        """Whether a lengthscale is too long for its gap. That shows only in forecasts."""
+        grown = np.minimum(trial.fit.theta[lengthscales], log_extents + 2)
+        return bool(np.any(grown > trial.plan.theta[lengthscales] + 0.5))
+
+    def has_lost_signal(trial: Trial) -> bool:
+        """Whether the plan's lengthscales lay beyond what the nodes before it could tell apart."""
+        return score(trial) < score(best) and trial.fit.noise > 1.2 * best.fit.noise
 
     def guess(cells: int) -> Plan:
         theta = prior.given.copy()
         # Slightly uneven, or rounding would choose among tied nodes, and units would matter.
         theta[lengthscales] = log_extents - np.log(cells) + np.linspace(0, 1e-3, len(column))
         theta[measure.variance], theta[0] = np.log(spread / num_terms), np.log(spread / 4)
-        return Plan(theta, np.ones(num_terms))
+        return Plan(theta, np.ones(num_terms), 1)
 
     # A narrow gap forces short lengthscales on a smooth function, and they ask for a narrow gap.
     # So a smooth guess competes too. It needs fewer features.
@@ -83,15 +87,26 @@ def choose_nodes(survey: Survey, prior: Prior, num_features: int) -> FourierBasi
             # No fit asks for frequencies that it has never seen, so stretch the lattice that way.
             theta, along = plan.theta.copy(), np.isin(column, missed.columns)
             np.minimum.at(theta, lengthscales[along], log_extents[along] - np.log(40 * 2**done))
-            trial = max(trial, attempt(Plan(theta, plan.novelty)), key=score)
+            trial = max(trial, attempt(plan._replace(theta=theta)), key=score)
         gain = score(trial) - score(best)
-        if gain > -WORTHWHILE / 3:
-            best, (plan, missed) = trial, review(trial)
-        elif np.log(trial.fit.noise / best.fit.noise) / 2 > WORTHWHILE:
-            # Signal was lost: the fit's lengthscales lie beyond what its nodes can tell apart.
+        if has_lost_signal(trial):
             plan = best.plan
+        elif gain > -WORTHWHILE / 3 or has_outgrown(trial):
+            best, (plan, missed) = trial, review(trial)
         if gain < WORTHWHILE:
             break
+    # The last fit starts afresh, and may find a longer lengthscale. Rehearse it where the
+    # subsample is all there is, and where terms on the same columns can swap their parts.
+    has_twins = len(np.unique(measure.sees, axis=0)) < num_terms
+    safe = plan
+    for _ in range(MAX_ROUNDS if has_twins or survey.count == len(survey.X) else 0):
+        trial = attempt(plan, tolerance=TOLERANCE)
+        if has_lost_signal(trial):
+            plan = safe
+            break
+        if not has_outgrown(trial):
+            break
+        safe, plan = plan, review(trial)[0]
     basis = nodes_of(plan)
     if missed:
         report_missed_detail(basis, missed)

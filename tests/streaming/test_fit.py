@@ -15,6 +15,7 @@ from gpflow.kernels import (
     White,
 )
 from scipy.optimize import approx_fprime
+from statsmodels.datasets import co2
 
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
 from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
@@ -132,6 +133,38 @@ def test_predictions_return_to_the_prior(model, data):
     mean, variance = model.predict_f(X_TEST + 100)
     np.testing.assert_allclose(mean, data[1].mean())
     np.testing.assert_allclose(variance, np.sum(model.kernel.kernel.kernel.variance))
+
+
+def assert_forecasts_like_the_exact_gp(model, data, inputs):
+    (mean, variance), exact = model.predict_y(inputs), as_gpr(model, data, model.kernel.kernel)
+    true_mean, true_variance = exact.predict_y(inputs)
+    assert np.max(np.abs(mean - true_mean) / np.sqrt(true_variance)) < 0.5
+    assert np.abs(np.log(variance / true_variance)).max() < 2 * np.log(1.5)
+
+
+def beyond(x):
+    steps = np.linspace(0, np.ptp(x) / 4, 20)
+    return np.r_[x.min() - steps, x.max() + steps][:, None]
+
+
+@pytest.mark.parametrize("kind", [SquaredExponential, Matern32, RationalQuadratic])
+@pytest.mark.parametrize(
+    "trend", [lambda x: 3 * x, lambda x: x**2, np.zeros_like], ids=["line", "parabola", "level"]
+)
+def test_forecasts_follow_the_exact_gp_for_a_quarter_of_the_range(kind, trend):
+    x, y = wave(2, 300)
+    data = x, y + trend(x)
+    assert_forecasts_like_the_exact_gp(fit_streaming(data, kind(), 128), data, beyond(x))
+
+
+@pytest.mark.filterwarnings("ignore::gpflow_nnfeatures.BudgetWarning")
+def test_the_rise_of_co2_goes_on_beyond_the_rows():
+    readings = co2.load_pandas().data.dropna()[:"1995"]
+    years = (readings.index.year + (readings.index.dayofyear - 1) / 365.25).to_numpy()
+    data = np.c_[years, years % 1], readings.to_numpy()
+    kernel = SquaredExponential(active_dims=[0]) + Matern32(active_dims=[0])
+    model = fit_streaming(data, kernel + Matern52(active_dims=[1]), 256)
+    assert_forecasts_like_the_exact_gp(model, data, np.c_[beyond(years), beyond(years) % 1])
 
 
 def test_statistics_give_the_same_model_and_it_pickles(model, statistics, kernel):
