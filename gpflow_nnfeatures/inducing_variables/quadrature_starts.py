@@ -13,6 +13,7 @@ from ..inputs import Array
 from ..kernels.anova import SparseANOVA
 from ..kernels.base import active_columns
 from ..quadrature.rule import RuleUnavailable
+from ..quadrature.subsets import share_budget
 from .base import MAX_FEATURES
 from .quadrature_waves import Form, Waves, form_for, term_of
 from .starts import checked_rows, share_of_prior
@@ -46,7 +47,7 @@ def start_waves(
         tables = [kernel.inputs(sliced, i).numpy() for i in range(len(widths))]
     if count < len(widths):
         raise ValueError(f"{len(widths)} subsets need num_inducing of at least {len(widths)}.")
-    counts = [1 + (count - len(widths)) * int(w) ** 2 // int(np.sum(widths**2)) for w in widths]
+    counts = share_budget(min(count, 2**31), widths, 1).tolist()
     form = form_for(kernel, tables[0].shape[1], max(counts))
     if max(counts) > MAX_WAVES or sum(counts) > MAX_FEATURES:
         raise ValueError(

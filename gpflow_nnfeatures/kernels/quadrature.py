@@ -23,6 +23,7 @@ from gpflow.kernels import Kernel, White
 
 from ..inputs import Array, Names, Seed, as_matrix, check_count, column_names, subsample
 from ..quadrature import Rule, Spectrum, fit_rule, pair_differences
+from ..quadrature.subsets import share_budget
 from .anova import Index, SparseANOVA
 from .base import fixed, outer, require_float64
 from .finite_rank import FiniteRankKernel
@@ -71,8 +72,7 @@ class QuadratureKernel(FiniteRankKernel):
         names, X, rng = column_names(X), as_matrix(X), np.random.default_rng(seed)
         measure = SpectralMeasure(kernel, X.shape[1])
         values, widths = measure.values().numpy(), measure.sees.sum(1)
-        spare = check_budget(num_features, len(widths)) - 3 * len(widths)
-        budgets = 3 + spare * widths**2 // np.sum(widths**2)
+        budgets = share_budget(check_budget(num_features, len(widths)), widths, 3)
         lower, upper, rows = X.min(0), X.max(0), subsample(X, NUM_ROWS, rng)
 
         groups: dict[tuple[Spectrum, int], list[int]] = {}  # Like terms share one rule.
@@ -238,6 +238,5 @@ def _reach(rule: Rule, spectrum: Spectrum, extent: Array) -> Array:
     distances = np.linspace(0, extent + MARGIN, 128).T
     reach = distances[:, -1].copy()
     for column, steps in enumerate(distances):
-        along = np.cos(np.outer(steps, rule.nodes[:, column])) @ rule.weights
-        reach[column] = steps[along - spectrum.kernel(steps) > 0.3].min(initial=reach[column])
+        reach[column] = steps[rule.echoes(column, steps, spectrum) > 0.3].min(initial=steps[-1])
     return reach

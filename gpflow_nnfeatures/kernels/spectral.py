@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from gpflow import kernels
-from scipy import special
 
 from ..inputs import Array
 from ..quadrature import Gaussian, Matern, RationalQuadratic, Spectrum, check_subsets
@@ -125,25 +124,9 @@ class SpectralMeasure:
     def log_density(self, terms: Any, q: Any, dim: Any, alpha: Any) -> Any:
         """log Λ up to a constant per term. All four are [F], as arrays or else as tensors."""
         total = 0 * q
-        where, take = (np.where, np.take) if isinstance(q, np.ndarray) else (tf.where, tf.gather)
+        math: Any = np if isinstance(q, np.ndarray) else tf.experimental.numpy
         for kind in dict.fromkeys(self.kinds):
-            is_of_kind = take(np.array([kind == other for other in self.kinds]), terms)
-            total = where(is_of_kind, _log_density(kind, q, dim, alpha), total)
+            is_of_kind = math.take(np.array([kind == other for other in self.kinds]), terms)
+            spectrum = RationalQuadratic(alpha) if isinstance(kind, RationalQuadratic) else kind
+            total = math.where(is_of_kind, spectrum.log_shape(q, dim, math), total)
         return total
-
-
-def _log_density(kind: Spectrum, q: Any, dim: Any, alpha: Any) -> Any:
-    # One formula serves TensorFlow, for training, and NumPy, for fits that must not wait to trace.
-    is_array = isinstance(q, np.ndarray)
-    math, logsumexp = (np, special.logsumexp) if is_array else (tf.math, tf.reduce_logsumexp)
-    if isinstance(kind, Gaussian):
-        return -q / 2
-    if isinstance(kind, Matern):
-        return -(kind.nu + dim / 2) * math.log1p(q / (2 * kind.nu))
-    # The trapezoid rule in log g, over all but e⁻²³ of the Gamma distribution.
-    q, dim, alpha = q[:, None], dim[:, None], alpha[:, None]
-    reach = 23 / alpha + math.sqrt(46 / alpha)
-    low, high = -math.minimum(reach, 23.0), math.log1p(reach)
-    log_g = low + (high - low) * np.linspace(0, 1, 64)
-    log_mass = alpha * (log_g - math.expm1(log_g))
-    return logsumexp(log_mass - dim / 2 * log_g - q / 2 * math.exp(-log_g), -1)

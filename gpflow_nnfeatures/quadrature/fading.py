@@ -121,14 +121,6 @@ def _safe_fades(
 
 
 def _echoes(rule: Rule, extent: Array) -> tuple[Array, Array]:
-    """Distances from a box, and the false correlation of rows that far out on opposite sides.
-
-    A grid repeats along its columns, in peaks too narrow for random pairs to find.
-    """
-    distances = np.arange(0, 16, 0.1)
-    echoes = np.zeros(len(distances))
-    for column in np.argsort(-extent)[:20]:  # No grid has more.
-        gaps = extent[column] + 2 * distances
-        along = np.cos(np.outer(gaps, rule.nodes[:, column])) @ rule.weights
-        echoes = np.maximum(echoes, np.abs(along - np.exp(-(gaps**2) / 2)))
-    return distances, echoes
+    """Distances from a box, and the false correlation of rows that far out on opposite sides."""
+    distances, columns = np.arange(0, 16, 0.1), np.argsort(-extent)[:20]  # No grid has more.
+    return distances, np.abs([rule.echoes(j, extent[j] + 2 * distances) for j in columns]).max(0)

@@ -1,8 +1,8 @@
 """Size a rule for data and a number of features, and let measured error choose among the kinds."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ..inputs import Array, Seed, as_matrix, check_count
 from .gauss_hermite import (
     GROWTH_STEPS,
     dense_grid,
+    dense_sizes,
     largest_level,
     sparse_grid,
     sparse_size,
@@ -156,7 +157,7 @@ def _candidates(
         yield dense_grid(dim, 1)
     elif kind == "dense":
         _require(2**dim, num_features, kind, dim)
-        yield dense_grid(dim, _dense_sizes(pairs, num_features))
+        yield dense_grid(dim, dense_sizes(partial(_error_along, pairs), dim, num_features, 1 / 16))
     elif kind == "equispaced":
         _require(2**dim, num_features, kind, dim)
         for gap in GAPS:
@@ -193,14 +194,7 @@ def _require(needed: int, num_features: int, kind: str, dim: int) -> None:
         )
 
 
-def _dense_sizes(pairs: Array, num_features: int) -> list[int]:
-    """Grow the column whose own 1-D rule errs most, while the grid fits."""
-    columns = pairs.T[:, :, None]
-    sizes = [1] * len(columns)
-    errors = np.array([dense_grid(1, 1).rms_error(column) for column in columns])
-    while errors.max() > 1e-15:
-        j = int(errors.argmax())
-        size = min(sizes[j] + 1 + sizes[j] // 16, num_features * sizes[j] // math.prod(sizes))
-        errors[j] = dense_grid(1, size).rms_error(columns[j]) if size > sizes[j] else 0
-        sizes[j] = size
-    return sizes
+def _error_along(pairs: Array, column: int, size: int) -> float:
+    """Of one column's own Gauss–Hermite rule, or −∞ once that is only rounding."""
+    error = dense_grid(1, size).rms_error(pairs[:, [column]])
+    return error if error > 1e-15 else -np.inf

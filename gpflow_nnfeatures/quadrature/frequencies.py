@@ -5,13 +5,11 @@ of the kernel on the data. For a squared exponential on Gaussian data with stand
 lengthscales, the eigenvalues along a column fall by q = 1 − 2/(1 + √(1 + 4r²)) per order.
 """
 
-import math
-
 import numpy as np
 
 from ..inputs import Array
 from .fitting import fit_rule
-from .gauss_hermite import dense_grid, largest_level, sparse_grid
+from .gauss_hermite import dense_grid, dense_sizes, largest_level, sparse_grid
 from .rule import Rule
 from .sampling import lattice
 
@@ -40,7 +38,8 @@ def _rule(kind: str, X: Array, count: int, rng: np.random.Generator) -> Rule:
         # Lattice point k stands for the eigenfunction of order about 2|k|.
         nodes = 1.1 * lattice(decay, count // 2 + 1) / decay
     elif kind == "dense":
-        sizes = _dense_sizes(decay, count)
+        # The next node's gain, for the growth of the grid that it costs.
+        sizes = dense_sizes(lambda j, n: -decay[j] * n - np.log(np.log1p(1 / n)), dim, count)
         nodes = 0.35 * np.sqrt(sizes) * dense_grid(dim, sizes).nodes
     elif kind == "sparse":
         level = largest_level(dim, count - 1, "linear") + 1  # The caller cuts off the excess.
@@ -49,12 +48,3 @@ def _rule(kind: str, X: Array, count: int, rng: np.random.Generator) -> Rule:
         nodes = fit_rule(X, count, rule=kind, seed=rng).nodes * growth / 2
         nodes = np.vstack([np.zeros(dim), nodes])
     return Rule(nodes, np.ones(len(nodes)))
-
-
-def _dense_sizes(decay: Array, count: int) -> list[int]:
-    """Give the next node to the column that gains most for the growth of the grid."""
-    sizes = np.ones(len(decay), int)
-    while (fits := math.prod(sizes.tolist()) // sizes * (sizes + 1) <= count).any():
-        log_gain = -decay * sizes - np.log(np.log1p(1 / sizes))
-        sizes[np.where(fits, log_gain, -np.inf).argmax()] += 1
-    return sizes.tolist()

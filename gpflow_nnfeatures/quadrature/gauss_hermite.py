@@ -7,7 +7,7 @@ small beside √R, and useless beyond.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -55,6 +55,26 @@ def dense_grid(dim: int, size: int | Sequence[int]) -> Rule:
             )
     check_size(math.prod(sizes), dim, "This dense grid", remedy)
     return Rule(*_product(sizes), "dense", 2 * min(sizes) - 2)
+
+
+def dense_sizes(
+    need: Callable[[int, int], float], dim: int, count: int, leap: float = 0
+) -> list[int]:
+    """Sizes for a dense grid of at most `count` nodes, grown in the neediest column first.
+
+    :param need: takes a column and its size. At −∞ that column has enough.
+    :param dim: the number of columns.
+    :param count: the most nodes.
+    :param leap: a column grows by one node and this share of its size, to save calls of `need`.
+    """
+    sizes = [1] * dim
+    needs = np.array([need(column, 1) for column in range(dim)])
+    while needs.max() > -np.inf:
+        j = int(needs.argmax())
+        size = min(sizes[j] + 1 + int(sizes[j] * leap), count * sizes[j] // math.prod(sizes))
+        needs[j] = need(j, size) if size > sizes[j] else -np.inf
+        sizes[j] = size
+    return sizes
 
 
 def sparse_size(dim: int, level: int, growth: str = "linear") -> int:

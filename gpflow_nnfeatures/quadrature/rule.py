@@ -57,6 +57,18 @@ class Rule:
         blocks = np.array_split(differences, 1 + len(differences) * len(self.nodes) // 2**21)
         return np.concatenate([np.cos(block @ self.nodes.T) @ self.weights for block in blocks])
 
+    def echoes(self, column: int, distances: Array, spectrum: Spectrum = GAUSSIAN) -> Array:
+        """The correlation that the rule invents between rows that differ in one column.
+
+        A grid repeats along its columns, in peaks too narrow for random pairs to find.
+
+        :param column: the column in which the rows differ.
+        :param distances: by how many lengthscales, as [N].
+        :param spectrum: that of the true kernel.
+        """
+        along = replace(self, nodes=self.nodes[:, [column]]).kernel(distances[:, None])
+        return along - spectrum.kernel(distances)
+
     def rms_error(self, differences: Array, spectrum: Spectrum = GAUSSIAN) -> float:
         exact = spectrum.kernel(np.linalg.norm(differences, axis=1))
         return float(np.sqrt(np.mean((self.kernel(differences) - exact) ** 2)))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ..inputs import check_count
+from ..inputs import Array, check_count
 
 Subsets = tuple[tuple[int, ...], ...]
 
@@ -29,6 +29,17 @@ def check_subsets(subsets: Any, num_columns: int | None = None) -> Subsets:
             )
         checked.append(tuple(columns.tolist()))
     return tuple(checked)
+
+
+def share_budget(total: int, widths: Array, least: Array | int) -> Array:
+    """Each term's part of a budget: its least, and of the rest a share by its width squared.
+
+    :param total: the budget.
+    :param widths: the number of columns in each term.
+    :param least: what each term gets in any case.
+    """
+    least = np.broadcast_to(least, len(widths))
+    return least + (total - least.sum()) * widths**2 // max(np.sum(widths**2), 1)
 
 
 def image_patches(

@@ -41,11 +41,14 @@ def test_densities_match_scipy():
 
 
 @pytest.mark.parametrize("alpha", [0.05, 0.5, 1.0, 10.0, 1e4])
-def test_the_gamma_mixture_is_the_rational_quadratic(alpha):
-    spectrum, r = q.RationalQuadratic(alpha), np.geomspace(0.01, 100, 30)
-    g, weights = spectrum.mixture()
-    mixed = np.exp(-0.5 * np.outer(r**2, g)) @ weights
-    np.testing.assert_allclose(mixed, spectrum.kernel(r), atol=1e-6)
+def test_the_gamma_mixture_has_the_rational_quadratics_density(alpha):
+    frequencies, gamma = np.geomspace(0.01, 5, 12), stats.gamma(alpha, scale=1 / alpha)
+    log_g = np.linspace(-30, 8, 400_001)
+    g = np.exp(log_g)
+    expected = np.trapz(g * gamma.pdf(g) * stats.norm.pdf(frequencies[:, None], 0, g**0.5), log_g)
+    spectrum = q.RationalQuadratic(alpha)
+    found = np.exp(spectrum.log_density(frequencies[:, None]))
+    np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-6)
     assert np.isfinite(spectrum.log_density(np.zeros((1, 3)))).all()
 
 
