@@ -8,6 +8,7 @@ from .inducing_variables.converted import to_neurons
 from .inducing_variables.harmonics import SphericalHarmonicFeatures
 from .inducing_variables.neurons import NeuronFeatures
 from .inducing_variables.quadrature import QuadratureFeatures
+from .inputs import as_days
 from .networks import from_network, kernel_ridge, neurons_from_layer, nystrom_residual, to_network
 from .streaming import BudgetWarning, Statistics, collect_statistics, fit_streaming
 
@@ -19,6 +20,7 @@ __all__ = [
     "SphericalHarmonicFeatures",
     "Statistics",
     "activations",
+    "as_days",
     "collect_statistics",
     "covariances",
     "diagnose",

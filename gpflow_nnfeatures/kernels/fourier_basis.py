@@ -1,58 +1,103 @@
 """The part of a quadrature kernel that training leaves alone: its sinusoids and where they hold."""
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from ..inputs import Array, Names
+
+_PER_NODE = ("nodes", "terms", "log_volumes", "harmonics")
 
 
 @dataclass(frozen=True, eq=False)
 class FourierBasis:
-    """F nodes ω for the T terms of a kernel on D columns, in the units of the data.
+    """F nodes for the T terms of a kernel on D columns with C cycles, in the units of the data.
+
+    You get one from `.basis` of a QuadratureKernel or of Statistics. Each node has the frequency
+
+        ω = node + harmonics · fundamentals
 
     The basis is cos(ω·(x − centre)) for every node, then the sine for every node but the origins,
-    which come first. A node's weight is its volume times the spectral density there.
+    which come first. Each is multiplied by its term's monomial, which is 1 without a Linear kernel.
+
+    :param nodes: [F, D], the frequencies of the stationary factors.
+    :param terms: [F], the term that each node belongs to.
+    :param log_volumes: [F]. A node's weight is its volume times the spectral density there.
+    :param lower: [D], the lower corner of the box in which the basis holds.
+    :param upper: [D], its upper corner.
+    :param margins: [T, D], how far outside the box a term has faded out. Zero in the columns
+        that none of its stationary factors sees.
+    :param harmonics: [F, C], whole numbers.
+    :param fundamentals: [C, D], 2π over each cycle's period, in the columns that it sees.
+    :param powers: [T, D]. A term's monomial is Π (x − pivots)^powers.
+    :param pivots: [T, D].
+    :param names: of the columns, if they came in a table.
+    :param dates: the columns that came as dates. Bases that differ only in these two are equal.
     """
 
     nodes: Array
-    """[F, D]."""
     terms: Array
-    """[F]: the term that each node belongs to."""
     log_volumes: Array
-    """[F]."""
     lower: Array
-    """[D]. The basis holds in the box from `lower` to `upper`."""
     upper: Array
     margins: Array
-    """[T, D]: how far outside the box a term has faded out. Zero in columns it does not see."""
+    harmonics: Array
+    fundamentals: Array
+    powers: Array
+    pivots: Array
     names: Names = None
-    """Of the columns, if they came in a table. Bases that differ only in these are equal."""
+    dates: tuple[int, ...] = ()
 
     @classmethod
-    def from_terms(
-        cls,
-        nodes: list[Array],
-        log_volumes: list[Array],
-        lower: Array,
-        upper: Array,
-        margins: Array,
-    ) -> "FourierBasis":
-        """From the nodes and volumes of each term."""
-        terms = np.repeat(np.arange(len(nodes)), [len(part) for part in nodes])
-        stacked, volumes = np.vstack(nodes), np.concatenate(log_volumes)
+    def from_terms(cls, points: list[Array], log_volumes: list[Array], **others: Any) -> Any:
+        """A basis from each term's nodes, with their harmonics as further columns.
+
+        :param points: an array [n, D + C] for each term.
+        :param log_volumes: an array [n] for each term.
+        :param others: the other fields.
+        """
+        terms = np.repeat(np.arange(len(points)), [len(part) for part in points])
+        stacked, volumes = np.vstack(points), np.concatenate(log_volumes)
         order = np.argsort(stacked.any(1), kind="stable")
-        return cls(stacked[order], terms[order], volumes[order], lower, upper, margins)
+        nodes, harmonics = np.hsplit(stacked[order], [len(others["lower"])])
+        return cls.of(
+            nodes=nodes,
+            terms=terms[order],
+            log_volumes=volumes[order],
+            harmonics=harmonics,
+            **others,
+        )
+
+    @classmethod
+    def of(cls, **given: Any) -> "FourierBasis":
+        """A basis that has no cycles and no monomials, unless those fields are given.
+
+        :param given: its fields, by name.
+        """
+        shape = given["margins"].shape
+        plain: dict[str, Any] = {
+            "harmonics": np.zeros((len(given["nodes"]), 0)),
+            "fundamentals": np.zeros((0, shape[1])),
+            "powers": np.zeros(shape, int),
+            "pivots": np.zeros(shape),
+        }
+        return cls(**plain | given)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(vars(self.of(**state)))  # Older pickles have fewer fields.
 
     def arrays(self) -> dict[str, Array]:
-        return {
-            field.name: getattr(self, field.name) for field in fields(self) if field.name != "names"
-        }
+        labels = ("names", "dates")
+        return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in labels}
 
     def subset(self, is_kept: Array) -> "FourierBasis":
-        """The nodes of a mask [F]. Their features keep their order."""
-        names = ("nodes", "terms", "log_volumes")
-        return replace(self, **{name: getattr(self, name)[is_kept] for name in names})
+        """Some of the nodes. Their features keep their order.
+
+        :param is_kept: [F] booleans.
+        """
+        return replace(self, **{name: getattr(self, name)[is_kept] for name in _PER_NODE})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FourierBasis) and all(
@@ -64,8 +109,18 @@ class FourierBasis:
         return (self.lower + self.upper) / 2
 
     @property
+    def points(self) -> Array:
+        """[F, D + C]: each node on all axes, of which the last are the phases of the cycles."""
+        return np.hstack([self.nodes, self.harmonics])
+
+    @property
+    def frequencies(self) -> Array:
+        """ω, as [F, D]."""
+        return self.nodes + self.harmonics @ self.fundamentals
+
+    @property
     def num_origins(self) -> int:
-        return int(np.sum(~self.nodes.any(1)))
+        return int(np.sum(~self.nodes.any(1) & ~self.harmonics.any(1)))
 
     @property
     def feature_nodes(self) -> Array:
@@ -74,22 +129,42 @@ class FourierBasis:
 
     @property
     def bandwidths(self) -> Array:
-        """[T, D]: the highest frequency of each term in each column."""
-        highest = np.zeros(self.margins.shape)
-        np.maximum.at(highest, self.terms, np.abs(self.nodes))
+        """[T, D + C]: the highest frequency or harmonic of each term on each axis."""
+        points = np.abs(self.points)
+        highest = np.zeros((len(self.margins), points.shape[1]))
+        np.maximum.at(highest, self.terms, points)
         return highest
 
-    def density_arguments(self, is_singular: Array) -> tuple[Array, Array]:
-        """The squared frequencies [F, D] and the dimension [F] at which to take each density.
+    @property
+    def sees(self) -> Array:
+        """[T, D]: the columns on which each term depends."""
+        in_cycles = self.bandwidths[:, len(self.lower) :] @ np.abs(self.fundamentals)
+        return self.margins + self.powers + in_cycles > 0
 
-        A density that may be infinite at 0, as flagged by `is_singular` [T], is taken a quarter of
-        the way to the nearest node: the origin stands for the mass of its whole cell.
-        """
-        squares = self.nodes**2
-        # In units of the margins, so that the choice does not depend on those of the columns.
-        lengths = np.sum(squares * self.margins[self.terms] ** 2, 1)
-        for origin in np.flatnonzero((lengths == 0) & is_singular[self.terms]):
-            others = (self.terms == self.terms[origin]) & (lengths > 0)
-            if others.any():
-                squares[origin] = squares[others][lengths[others].argmin()] / 16
-        return squares, np.sum(self.bandwidths > 0, 1, dtype=float)[self.terms]
+    @property
+    def sizes(self) -> Array:
+        """[T]: the largest size of each term's monomial in the box."""
+        return monomial_sizes(self.powers, self.pivots, self.lower, self.upper)
+
+
+def math_for(values: Any) -> Any:
+    """NumPy for an array, and its likeness in TensorFlow for a tensor."""
+    return np if isinstance(values, np.ndarray) else tf.experimental.numpy
+
+
+def monomials(X: Any, powers: Array, pivots: Any) -> Any:
+    """[..., T]: Π (x − pivots)^powers for each term, from [..., D]."""
+    math, left, terms = math_for(X), powers.copy(), np.arange(len(powers))
+    total = math.ones_like(X[..., :1]) * np.ones(len(terms))
+    while (has_more := left.any(1)).any():
+        columns = left.argmax(1)
+        pivot = math.take(math.ravel(pivots), terms * powers.shape[1] + columns)
+        total *= math.where(has_more, math.take(X, columns, -1) - pivot, 1.0)
+        left[terms, columns] -= has_more
+    return total
+
+
+def monomial_sizes(powers: Array, pivots: Array, lower: Array, upper: Array) -> Array:
+    """[T]: the largest size of each monomial in a box, or 1 if it is zero there."""
+    reach = np.maximum(np.abs(lower - pivots), np.abs(upper - pivots))
+    return np.prod(np.where(reach > 0, reach, 1) ** powers, 1)

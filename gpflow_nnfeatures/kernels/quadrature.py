@@ -1,6 +1,6 @@
-"""A finite-rank prior that stands in for a stationary kernel over the data.
+"""A finite-rank prior that stands in for a kernel over the data.
 
-A rule turns each term k of the kernel into z(x)·z(x′), with z = √a·(cos ω·x, sin ω·x). The nodes ω
+A rule turns each term k of the kernel into z(x)·z(x′), with z = √a·(cos ω·x, sin ω·x). The nodes
 stay fixed and the weights follow the hyperparameters, a ∝ volume·Λ(ω), summing to the variance.
 
 A finite sum of sinusoids repeats itself, so alone it would be confident and wrong far from the
@@ -9,52 +9,58 @@ data. A window m(x) is therefore 1 around the data and falls to 0 further out, a
     m(x) m(x′) z(x)·z(x′) + r(x) r(x′) k(x, x′),    m² + r² = 1.
 
 That is positive definite, has the variance of k everywhere, and is k itself far away. Its features
-m·z are orthonormal.
+m·z are orthonormal. Only the columns of stationary factors have a window: cycles and monomials are
+right everywhere.
 """
 
-import warnings
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import gpflow
 import numpy as np
 import tensorflow as tf
-from gpflow.kernels import Kernel, White
+from gpflow.kernels import Kernel
 
-from ..inputs import Array, Names, Seed, as_matrix, check_count, column_names, subsample
-from ..quadrature import Rule, Spectrum, fit_rule, pair_differences
-from ..quadrature.subsets import share_budget
+from ..inputs import Names, Seed, as_matrix, column_names, dates_as_days
+from ..quadrature.fitting import check_rule
 from .anova import Index, SparseANOVA
-from .base import fixed, outer, require_float64
+from .base import fixed, inner, outer, require_float64
 from .finite_rank import FiniteRankKernel
-from .fourier_basis import FourierBasis
-from .spectral import SpectralMeasure, summands
-
-MARGIN = 1.5  # The window's width, in lengthscales, unless the rule repeats sooner.
-NUM_ROWS = 1000
-
-
-class BudgetWarning(UserWarning):
-    """The features are too few for the data."""
+from .fitted_nodes import fitted_basis
+from .fourier_basis import FourierBasis, monomials
+from .spectral import SpectralMeasure
 
 
 class QuadratureKernel(FiniteRankKernel):
-    """Make one with `from_data`. The trainable hyperparameters are those of `.kernel`, a copy."""
+    """A kernel made of a few hundred sinusoids, which matches another kernel over the data.
 
-    _names: Names = None  # For pickles that have none.
+    With `QuadratureFeatures` an SVGP then has no inducing points to place and no Kuu to factorise.
+    Make one with `from_data`. The trainable hyperparameters are those of `.kernel`.
+
+    :param kernel: the kernel to stand in for. It becomes `.kernel`, and is not copied.
+    :param basis: nodes that were made for a kernel with the same terms.
+    :param name: as for any GPflow kernel.
+    """
+
+    # For pickles that lack them.
+    _names: Names = None
+    _dates: tuple[int, ...] = ()
+    harmonics: Any = None
 
     def __init__(self, kernel: Kernel, basis: FourierBasis, name: str | None = None) -> None:
         super().__init__(len(basis.lower), name=name)
-        self.kernel = gpflow.utilities.deepcopy(kernel)
-        measure = SpectralMeasure(self.kernel, len(basis.lower))
+        self.kernel, measure = kernel, SpectralMeasure(kernel, len(basis.lower))
         check_terms(measure, basis)
-        self._num_origins, self._names = basis.num_origins, basis.names
-        squares, dims = basis.density_arguments(measure.alpha > 0)
+        self._num_origins, self._names, self._dates = basis.num_origins, basis.names, basis.dates
+        squares, dims = measure.density_arguments(basis)
         self.nodes, self.terms = fixed(basis.nodes), fixed(basis.terms)
         # Release 0.1.0 stored positive margins, and a checkpoint can carry no other mark.
         self.log_volumes, self.margins = fixed(basis.log_volumes), fixed(-basis.margins)
         self.lower, self.upper = fixed(basis.lower), fixed(basis.upper)
-        self.squares, self.dims = fixed(squares), fixed(dims)
+        self.squares, self.dims = fixed(squares), fixed(dims.ravel())
+        if measure.cycles:
+            self.harmonics = fixed(basis.harmonics)
         self.rules: list[str] = []
         """From `from_data`: the kind of rule that each term got."""
 
@@ -62,83 +68,72 @@ class QuadratureKernel(FiniteRankKernel):
     def from_data(
         cls, X: Any, kernel: Kernel, num_features: int, rule: str = "auto", seed: Seed = None
     ) -> "QuadratureKernel":
-        """At most `num_features` features that match `kernel` over the box that holds X.
+        """Features that match `kernel` over the box that holds X, and a little beyond.
 
-        :param kernel: a stationary kernel, or a sum or SparseANOVA of them, with or without White.
-            The nodes suit its present lengthscales, so start them near what you expect.
-        :param rule: a name from `quadrature.RULES`, or "auto" for the most accurate on X.
+        :param X: all columns that the model will get. Dates count in days, as by `as_days`.
+        :param kernel: any sum of products of stationary, Periodic, Cosine, Linear and Constant
+            kernels, or of a SparseANOVA, with or without White. It is copied. The nodes suit its
+            present lengthscales, so start them near what you expect.
+        :param num_features: the most features to use.
+        :param rule: a name from `quadrature.RULES`, or "auto" for the most accurate on X. Terms
+            with a period, or with several stationary factors, always get a lattice.
+        :param seed: for the rules that draw nodes, and for the pairs of rows that judge them.
         """
         require_float64()
-        names, X, rng = column_names(X), as_matrix(X), np.random.default_rng(seed)
-        measure = SpectralMeasure(kernel, X.shape[1])
-        values, widths = measure.values().numpy(), measure.sees.sum(1)
-        budgets = share_budget(check_budget(num_features, len(widths)), widths, 3)
-        lower, upper, rows = X.min(0), X.max(0), subsample(X, NUM_ROWS, rng)
-
-        groups: dict[tuple[Spectrum, int], list[int]] = {}  # Like terms share one rule.
-        for term, width in enumerate(widths):
-            groups.setdefault((measure.spectrum(term, values), width), []).append(term)
-        rules, margins = {}, np.zeros(measure.sees.shape)
-        for (spectrum, width), terms in groups.items():
-            columns = np.nonzero(measure.sees[terms])[1].reshape(-1, width)
-            scales = values[np.take_along_axis(measure.lengthscales[terms], columns, 1)]
-            extents = (upper - lower)[columns] / scales
-            points = _with_gaps_filled((rows - lower)[:, columns] / scales, extents, rng)
-            fitted = fit_rule(points, budgets[terms[0]], spectrum, rule, rng)
-            _check_usable(fitted, spectrum, points, extents.max(), rng)
-            reach = _reach(fitted, spectrum, extents.max(0))
-            for term, seen, scale, extent in zip(terms, columns, scales, extents, strict=True):
-                nodes = np.zeros((len(fitted.nodes), X.shape[1]))
-                nodes[:, seen] = fitted.nodes / scale
-                rules[term] = replace(fitted, nodes=nodes)
-                margins[term, seen] = scale * np.clip(reach - extent, MARGIN / 30, MARGIN)
-
-        ordered = [rules[term] for term in range(len(rules))]
-        basis = FourierBasis.from_terms(
-            [r.nodes for r in ordered], [np.log(r.weights) for r in ordered], lower, upper, margins
-        )
-        result = cls(kernel, replace(basis, names=names))
-        # Volumes are weights over densities, so that training starts from exactly the rule.
-        result.log_volumes.assign(basis.log_volumes - result._log_densities())
-        result.rules = [r.name for r in ordered]
+        check_rule(rule)
+        table, dates = dates_as_days(X)
+        rows, rng = as_matrix(table), np.random.default_rng(seed)
+        measure = SpectralMeasure(kernel, rows.shape[1])
+        basis, rules = fitted_basis(measure, rows, num_features, rule, rng)
+        basis = replace(basis, names=column_names(X), dates=dates)
+        result = cls(gpflow.utilities.deepcopy(kernel), basis)
+        result.rules = rules
         return result
 
     @property
     def basis(self) -> FourierBasis:
-        nodes, terms = self.nodes.numpy(), self.terms.numpy().astype(int)
-        margins = tf.abs(self.margins)
-        arrays = (A.numpy() for A in (self.log_volumes, self.lower, self.upper, margins))
-        names = None if self._names is None else tuple(self._names)
-        return replace(FourierBasis(nodes, terms, *arrays), names=names)
+        """The nodes and the box, as NumPy arrays."""
+        measure = self.measure()
+        return FourierBasis(
+            self.nodes.numpy(),
+            self.terms.numpy().astype(int),
+            self.log_volumes.numpy(),
+            self.lower.numpy(),
+            self.upper.numpy(),
+            np.abs(self.margins),
+            self.harmonics.numpy() if measure.cycles else np.zeros((self.nodes.shape[0], 0)),
+            measure.fundamentals(measure.periods.values().numpy()),
+            measure.powers,
+            measure.pivot_table().numpy(),
+            None if self._names is None else tuple(self._names),
+            tuple(self._dates),
+        )
 
     @property
     def rank(self) -> int:
         return 2 * self.nodes.shape[0] - self._num_origins
 
-    def _measure(self) -> SpectralMeasure:
+    def measure(self) -> SpectralMeasure:
+        """The terms of `.kernel`. They are read anew, since a Parameter may have been replaced."""
         return SpectralMeasure(self.kernel, self.nodes.shape[1])
-
-    def _log_densities(self) -> tf.Tensor:
-        measure, terms = self._measure(), tf.cast(self.terms, tf.int32)
-        values = measure.values()
-        lengthscales, alpha = (
-            tf.gather(tf.gather(values, index), terms)
-            for index in (measure.lengthscales, measure.alpha)
-        )
-        q = tf.reduce_sum(self.squares * lengthscales**2, 1)
-        return measure.log_density(terms, q, tf.convert_to_tensor(self.dims), alpha)
 
     def log_weights(self) -> tf.Tensor:
         """log a, [F]. Square roots are taken of this, so a vanishing weight keeps a gradient."""
-        measure, terms = self._measure(), tf.cast(self.terms, tf.int32)
-        count = len(measure.variance)
-        logits = self.log_volumes + self._log_densities()
+        return self._log_weights(self.measure())
+
+    def _log_weights(self, measure: SpectralMeasure) -> tf.Tensor:
+        values, terms = measure.scales.values(), tf.cast(self.terms, tf.int32)
+        dims, count = tf.reshape(self.dims, [self.nodes.shape[0], -1]), len(measure.terms)
+        squares = tf.convert_to_tensor(self.squares)
+        logits = self.log_volumes + measure.log_densities(
+            values, terms, squares, dims, self.harmonics
+        )
         logits -= tf.stop_gradient(
             tf.gather(tf.math.unsorted_segment_max(logits, terms, count), terms)
         )
         totals = tf.math.unsorted_segment_sum(tf.exp(logits), terms, count)
-        variances = tf.gather(measure.values(), measure.variance)
-        return logits + tf.gather(tf.math.log(variances / totals), terms)
+        log_variances = measure.log_variances(tf.math.log(values))
+        return logits + tf.gather(log_variances - tf.math.log(totals), terms)
 
     def _insideness(self, X: tf.Tensor) -> tf.Tensor:
         """[..., T]: 1 in the box, falling smoothly to 0 at each term's margin."""
@@ -153,90 +148,93 @@ class QuadratureKernel(FiniteRankKernel):
         return X - (self.lower + self.upper) / 2
 
     def feature_map(self, X: tf.Tensor) -> tf.Tensor:
-        window = tf.sin(np.pi / 2 * self._insideness(X))
+        return self._features(self.measure(), X)
+
+    def _features(self, measure: SpectralMeasure, X: tf.Tensor) -> tf.Tensor:
+        X, frequencies = tf.convert_to_tensor(X), tf.convert_to_tensor(self.nodes)
+        window = tf.sin(np.pi / 2 * self._insideness(X)) * _monomials(measure, X)
         amplitudes = tf.gather(window, tf.cast(self.terms, tf.int32), axis=-1)
-        amplitudes *= tf.exp(self.log_weights() / 2)
-        angles = tf.tensordot(self._centred(X), tf.convert_to_tensor(self.nodes), [[-1], [1]])
+        amplitudes *= tf.exp(self._log_weights(measure) / 2)
+        if measure.cycles:
+            frequencies += self.harmonics @ measure.fundamentals(measure.periods.values())
+        angles = tf.tensordot(self._centred(X), frequencies, [[-1], [1]])
         sines = amplitudes[..., self._num_origins :] * tf.sin(angles[..., self._num_origins :])
         return tf.concat([amplitudes * tf.cos(angles), sines], -1)
 
     def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
-        white = [k(X, X2) for k in summands(self.kernel) if type(k) is White]
-        remainders = [self._remainder(*part, X, X2) for part in self._measure().parts]
-        return tf.add_n([super()._K(X, X2), *remainders, *white])
+        measure = self.measure()
+        features = [None if A is None else self._features(measure, A) for A in (X, X2)]
+        white = [k(X, X2) for k in measure.white]
+        return tf.add_n([inner(*features), *self._remainders(measure, X, X2), *white])
 
-    def _remainder(self, part: Kernel, terms: Array, X: tf.Tensor, X2: Any) -> tf.Tensor:
-        """Σ r r′ k over the terms of one summand."""
-        r, r2 = (
-            None if A is None else tf.sin(np.pi / 2 * (1 - self._insideness(A))) for A in (X, X2)
-        )
-        X, X2 = part.slice(self._centred(X), None if X2 is None else self._centred(X2))
+    def _remainders(self, measure: SpectralMeasure, X: tf.Tensor, X2: Any) -> list[tf.Tensor]:
+        """Σ r r′ k over the terms of each product that has a window."""
+        heights = [
+            tf.sin(np.pi / 2 * (1 - self._insideness(A))) * _deviations(measure, A)
+            for A in ([X] if X2 is None else [X, X2])
+        ]
+        X, X2 = self._centred(X), None if X2 is None else self._centred(X2)
 
         def weight(index: Index) -> tf.Tensor:
-            a, b = (None if A is None else tf.gather(A, index, axis=-1) for A in (r, r2))
-            return outer(a, b)
+            return outer(*[tf.gather(A, index, axis=-1) for A in heights], *[None] * (X2 is None))
 
-        first = int(terms[0])
-        if isinstance(part, SparseANOVA):
-            return tf.reduce_sum(
-                part.map_terms(lambda i: weight(first + i) * part.term_K(i, X, X2)), 0
+        def of_subsets(anova: SparseANOVA, first: int) -> tf.Tensor:
+            rows = anova.slice(X, X2)
+            terms = anova.map_terms(
+                lambda i: weight(first + i) * anova.term_K(i, *rows) / anova.term(i).variance
             )
-        return weight(first) * part(X, X2, presliced=True)
+            return tf.reduce_sum(terms, 0)
+
+        def of_product(run: range) -> tf.Tensor:
+            leaves = [leaf for leaf in measure.terms[run[0]].leaves if leaf.position is None]
+            anovas = [leaf.kernel for leaf in leaves if isinstance(leaf.kernel, SparseANOVA)]
+            others = [k.kernel(X, X2) / k.owner.variance for k in leaves if k.kernel not in anovas]
+            start = of_subsets(anovas[0], run[0]) if anovas else weight(run[0])
+            return reduce(tf.multiply, others, start)
+
+        return [of_product(run) for run in measure.runs if measure.terms[run[0]].stationary]
+
+    def term_variances(self, X: tf.Tensor) -> tf.Tensor:
+        """Each term's prior variance, as [..., T].
+
+        :param X: the rows, as [..., D].
+        """
+        return _deviations(self.measure(), X) ** 2
 
     def _K_diag(self, X: tf.Tensor) -> tf.Tensor:
-        measure = self._measure()
-        white = [k.variance for k in summands(self.kernel) if type(k) is White]
-        variance = tf.reduce_sum(tf.gather(measure.values(), measure.variance)) + sum(white)
-        return tf.fill(tf.shape(X)[:-1], variance)
+        measure = self.measure()
+        white = sum(k.variance for k in measure.white)
+        return tf.reduce_sum(_deviations(measure, X) ** 2, -1) + white
 
 
-def check_budget(num_features: int, num_terms: int) -> int:
-    if check_count(num_features, "num_features") < 3 * num_terms:
-        raise ValueError(
-            f"Each kernel or subset needs a constant, a cosine and a sine, so num_features must be "
-            f"at least {3 * num_terms}, not {num_features}."
-        )
-    return int(num_features)
+def _monomials(measure: SpectralMeasure, X: tf.Tensor) -> tf.Tensor:
+    pivots = measure.pivot_table() if measure.powers.any() else None
+    return monomials(X, measure.powers, pivots)
+
+
+def _deviations(measure: SpectralMeasure, X: tf.Tensor) -> tf.Tensor:
+    """[..., T]: each term's prior standard deviation, with the sign of its monomial."""
+    log_variances = measure.log_variances(tf.math.log(measure.scales.values()))
+    return tf.exp(log_variances / 2) * _monomials(measure, X)
 
 
 def check_terms(measure: SpectralMeasure, basis: FourierBasis) -> None:
-    if not np.array_equal(measure.sees, basis.margins > 0):
-        subsets = [np.flatnonzero(row).tolist() for row in basis.margins]
+    """Raise a ValueError unless the basis was made for a kernel with these terms."""
+    is_periodic = measure.has_lengthscale[:, measure.num_columns :]
+    fundamentals = measure.fundamentals(np.ones(measure.periods.size))
+    matches = (
+        np.array_equal(measure.is_windowed, basis.margins > 0)
+        and np.array_equal(measure.powers, basis.powers)
+        and np.array_equal(fundamentals != 0, basis.fundamentals != 0)
+    )
+    if matches:  # Only a Cosine has no harmonic 0, and only a Periodic kernel has others than ±1.
+        lowest = np.full(is_periodic.shape, np.inf)
+        np.minimum.at(lowest, basis.terms, np.abs(basis.harmonics))
+        highest = np.where(is_periodic, 0, basis.bandwidths[:, measure.num_columns :])
+        matches = bool(np.all(np.array([lowest, highest]) == (measure.has_cycle & ~is_periodic)))
+    if not matches:
+        subsets = [np.flatnonzero(row).tolist() for row in basis.sees]
         raise ValueError(
             f"These nodes were made for a kernel with terms on the columns {subsets}. "
-            "Pass a kernel with the same subsets, in the same order."
+            "Pass a kernel with the same subsets and factors, in the same order."
         )
-
-
-def _with_gaps_filled(rows: Array, extents: Array, rng: np.random.Generator) -> Array:
-    """Rows [N, S, W] and as many points from all over their box and up to a lengthscale beyond.
-
-    A rule that was judged on the rows alone would be free to repeat them in their gaps.
-    """
-    shape = (NUM_ROWS, *extents.shape)
-    column = rng.choice(extents.shape[1], (*shape[:2], 1))
-    beyond = (column == np.arange(extents.shape[1])) & (extents > 0)
-    points = rng.random(shape) * (extents + 2 * beyond) - beyond
-    return np.concatenate([np.resize(rows, shape), points])
-
-
-def _check_usable(rule: Rule, spectrum: Spectrum, points: Array, span: float, seed: Seed) -> None:
-    distances = np.linalg.norm(pair_differences(points, seed=seed), axis=1)
-    size = np.sqrt(np.mean(spectrum.kernel(distances[distances > 0] if span else distances) ** 2))
-    if (error := rule.errors.get(rule.name, 0)) > 1.5 * size:
-        warnings.warn(
-            f"X spans up to {span:.3g} lengthscales, too many for {rule.num_features} features: "
-            f"their RMS error is {error:.2g}, and the kernel's RMS value {size:.2g}. X needs "
-            "standardising, or the kernel longer lengthscales, or num_features raising.",
-            BudgetWarning,
-            stacklevel=3,
-        )
-
-
-def _reach(rule: Rule, spectrum: Spectrum, extent: Array) -> Array:
-    """[W]: how far along each column the rule goes before it invents a strong correlation."""
-    distances = np.linspace(0, extent + MARGIN, 128).T
-    reach = distances[:, -1].copy()
-    for column, steps in enumerate(distances):
-        reach[column] = steps[rule.echoes(column, steps, spectrum) > 0.3].min(initial=steps[-1])
-    return reach

@@ -1,132 +1,153 @@
-"""The spectral measure of a stationary kernel, or of a sum of them, ready to be differentiated.
+"""The spectral measure of a kernel's terms, as tables that serve all terms at once.
 
-Such a kernel is a sum of *terms*: one for each stock kernel and for each subset of a SparseANOVA.
-A term sees d columns, and its spectral density at ω depends only on q = Σ (ℓⱼωⱼ)²:
+A term's spectrum is the product of its factors'. For a stationary factor on d columns that depends
+only on q = Σ (ℓⱼωⱼ)², by `Spectrum.log_shape`. A cycle's spectrum is discrete: the Fourier
+coefficients of its kernel over one period, at the harmonics k = 0, ±1, ±2…, or ±1 for a Cosine.
+Whatever is constant within a term is left out, since its weights are normalised anyway.
 
-    SquaredExponential   exp(−q/2)
-    Matérn ν             (1 + q/2ν)^(−ν − d/2)
-    RationalQuadratic    Σ over scales g of Gamma(g; α, α) g^(−d/2) exp(−q/2g)
-
-Factors that are constant in ω are left out, since a term's weights are normalised anyway.
+The formulas take arrays, for fits that must not wait for tracing, or tensors, for training.
 """
 
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from gpflow import kernels
+from gpflow.kernels import Kernel
 
 from ..inputs import Array
-from ..quadrature import Gaussian, Matern, RationalQuadratic, Spectrum, check_subsets
-from .anova import SparseANOVA
+from ..quadrature import RationalQuadratic, Spectrum
+from .fourier_basis import FourierBasis, math_for
+from .terms import SPECTRA, Factor, Terms
 
-# By exact type, since a subclass may be another kernel altogether.
-SPECTRA: dict[type, Spectrum] = {
-    kernels.SquaredExponential: Gaussian(),
-    kernels.Matern12: Matern(0.5),
-    kernels.Matern32: Matern(1.5),
-    kernels.Matern52: Matern(2.5),
-    kernels.RationalQuadratic: RationalQuadratic(),
-}
+__all__ = ["SPECTRA", "SpectralMeasure", "log_harmonics", "near_origin"]
+
+ROUNDING = 1e-12  # Of a cycle's variance. The FFT cannot tell smaller harmonics from zero.
 
 
-def summands(kernel: kernels.Kernel) -> list[kernels.Kernel]:
-    return list(kernel.kernels) if isinstance(kernel, kernels.Sum) else [kernel]
+class SpectralMeasure(Terms):
+    """T terms on D columns and A axes, each with at most L stationary factors.
 
-
-class SpectralMeasure:
-    """The T terms of `kernel` on inputs of D columns. `White` has none.
-
-    All hyperparameters are laid end to end in one vector, `values()`. The integer arrays
-    `variance` [T], `lengthscales` [T, D] and `alpha` [T] point into it, and so describe shared,
-    scalar and per-column ones alike. They point to 0, a spare entry, where a term has none.
+    Integer tables hold places in `scales`. They count only where the mask beside them is set.
     """
 
-    def __init__(self, kernel: kernels.Kernel, num_columns: int) -> None:
-        self.parameters: list[tuple[Any, Array]] = []  # Each one and its place in the vector.
-        self.parts: list[tuple[kernels.Kernel, Array]] = []  # Each summand and its terms.
-        self.kinds: list[Spectrum] = []
-        self._size = 1
-        tables = [
-            self._add(k, num_columns) for k in summands(kernel) if type(k) is not kernels.White
-        ]
-        if not tables:
-            raise TypeError("White alone has no spectral measure. Add a kernel such as Matern32.")
-        self.variance, self.lengthscales, self.alpha = map(
-            np.concatenate, zip(*tables, strict=True)
-        )
-        self.sees = self.lengthscales > 0
+    def __init__(self, kernel: Kernel, num_columns: int) -> None:
+        super().__init__(kernel, num_columns)
+        terms, axes = self.terms, num_columns + len(self.cycles)
+        factors = len(terms), max(1, *(len(term.stationary) for term in terms))
+        products = len(terms), max(len(term.variances) for term in terms)
+        self.variances, self.has_variance = np.zeros(products, int), np.zeros(products)
+        self.lengthscales = np.zeros((len(terms), axes), int)
+        self.has_lengthscale = np.zeros((len(terms), axes), bool)
+        self.alphas, self.kinds = np.zeros(factors, int), np.full(factors, None)
+        self.members = np.zeros((*factors, num_columns))
+        """[T, L, D]: 1 in the columns of each stationary factor."""
+        self.has_cycle = np.zeros((len(terms), len(self.cycles)), bool)
+        self.powers = np.zeros((len(terms), num_columns), int)
+        for t, term in enumerate(terms):
+            self.variances[t, : len(term.variances)] = term.variances
+            self.has_variance[t, : len(term.variances)] = 1
+            for f, factor in enumerate(term.stationary):
+                self.members[t, f, factor.axes], self.kinds[t, f] = 1, factor.spectrum
+                self.alphas[t, f] = factor.alpha or 0
+            for factor in term.cycles:
+                self.has_cycle[t, factor.axes - num_columns] = True
+            for factor in term.stationary + term.cycles:
+                if factor.spectrum is not None:
+                    self.lengthscales[t, factor.axes] = factor.lengthscales
+                    self.has_lengthscale[t, factor.axes] = True
+            for column in term.slopes:
+                self.powers[t, column] += 1
+        self.is_windowed = self.has_lengthscale[:, :num_columns]
+        """[T, D]: the columns of a term's stationary factors. In others it holds everywhere."""
+        self.has_alpha = self.kinds == RationalQuadratic()
 
-    def _add(self, part: kernels.Kernel, num_columns: int) -> tuple[Array, Array, Array]:
-        stock = part.kernel if isinstance(part, SparseANOVA) else part
-        if type(stock) not in SPECTRA:
-            raise TypeError(
-                f"No spectral measure is known for {type(stock).__name__}. Use "
-                f"{', '.join(kind.__name__ for kind in SPECTRA)}, or a sum or SparseANOVA of them."
-            )
-        if changed := [
-            k for k, v in vars(stock).items() if callable(v) and hasattr(type(stock), k)
-        ]:
-            raise TypeError(
-                f"This {type(stock).__name__} redefines {', '.join(changed)}, so its spectral "
-                "measure is not known. Use InducingPoints."
-            )
-        dims = part.active_dims
-        if not isinstance(dims, slice):
-            check_subsets([np.where(dims < 0, dims + num_columns, dims)], num_columns)
-        active = np.arange(num_columns)[dims]
-        columns, rows = np.arange(len(active))[None], 1
-        if isinstance(part, SparseANOVA):
-            if part.columns.max() >= len(active):
-                check_subsets(part.subsets, len(active))
-            columns, rows = part.columns, 1 if part.shared else len(part.columns)
-        count = len(columns)
-        self.parts.append((part, len(self.kinds) + np.arange(count)))
-        self.kinds += [SPECTRA[type(stock)]] * count
+    def twins(self) -> Array:
+        """[T, T]: whether term j has the axes and monomial of term i, and suits shorter scales.
 
-        scales = self._place(stock.lengthscales).reshape(rows, -1)
-        if scales.shape[1] not in (1, columns.shape[1]):
-            raise ValueError(
-                f"X, as {type(stock).__name__} sees it, has {columns.shape[1]} columns where "
-                f"{scales.shape[1]} are expected. Give it one lengthscale, or one for each column."
-            )
-        lengthscales = np.zeros((count, num_columns), int)
-        term, position = np.nonzero(columns >= 0)
-        scales = np.broadcast_to(scales, columns.shape)
-        lengthscales[term, active[columns[term, position]]] = scales[term, position]
-        variance = self._place(stock.variance)
-        alpha = self._place(stock.alpha) if hasattr(stock, "alpha") else 0
-        return np.broadcast_to(variance, count), lengthscales, np.broadcast_to(alpha, count)
+        Of two such terms that is the rougher, or else the later.
+        """
+        forms = np.hstack([self.has_lengthscale, self.has_cycle, self.powers])
+        kinds = np.unique(forms, axis=0, return_inverse=True)[1]
+        tails = [0 if kind is None else kind.log_shape(400.0, 1.0) for kind in self.kinds[:, 0]]
+        order = np.argsort(np.argsort(tails, kind="stable"))
+        return (kinds[:, None] == kinds) & (order[:, None] < order)
 
-    def _place(self, parameter: Any) -> Array:
-        for placed, index in self.parameters:
-            if placed is parameter:  # Summands may share one.
-                return index
-        index = self._size + np.arange(parameter.shape.num_elements())
-        self._size += len(index)
-        self.parameters.append((parameter, index))
-        return index
+    def log_variances(self, log_values: Any) -> Any:
+        """[T], from the logarithm of `scales.values()`."""
+        math = math_for(log_values)
+        return math.sum(math.take(log_values, self.variances) * self.has_variance, 1)
 
-    def values(self) -> tf.Tensor:
-        flat = [tf.reshape(parameter, [-1]) for parameter, _ in self.parameters]
-        return tf.concat([tf.ones(1, tf.float64), *flat], 0)
+    def fundamentals(self, periods: Any) -> Any:
+        """[C, D]: each cycle's angular frequency, from `periods.values()`."""
+        places, is_seen = np.zeros((2, len(self.cycles), self.num_columns), int)
+        for c, cycle in enumerate(self.cycles):
+            places[c, cycle.columns], is_seen[c, cycle.columns] = cycle.periods, 1
+        return 2 * np.pi * is_seen / math_for(periods).take(periods, places)
 
-    def assign(self, values: Array) -> None:
-        """The inverse of `values`, for the trainable parameters."""
-        for parameter, index in self.parameters:
-            if getattr(parameter, "trainable", False):
-                parameter.assign(values[index].reshape(parameter.shape))
+    def pivot_table(self) -> tf.Tensor:
+        """[T, D]: where each term's monomial is zero."""
+        values = tf.concat([self.pivots.values(), [0.0]], 0)
+        places = [self.pivots.size if term.pivot is None else term.pivot for term in self.terms]
+        return tf.gather(values, places)[:, None] * (self.powers > 0).astype(float)
 
-    def spectrum(self, term: int, values: Array) -> Spectrum:
-        """A term's spectrum at unit lengthscales, for the rules."""
-        return RationalQuadratic(values[self.alpha[term]]) if self.alpha[term] else self.kinds[term]
+    def density_arguments(self, basis: FourierBasis) -> tuple[Array, Array]:
+        """The squared frequencies [F, D] and dimensions [F, L] at which to take the densities."""
+        nodes = basis.nodes.copy()
+        for term, factor in np.argwhere(self.has_alpha):
+            block = np.ix_(basis.terms == term, self.members[term, factor] > 0)
+            # In units of the margins, so that the choice does not depend on those of the columns.
+            nodes[block] = near_origin(nodes[block], basis.margins[term, block[1][0]])
+        is_resolved = basis.bandwidths[:, None, : self.num_columns] > 0
+        return nodes**2, np.sum(self.members * is_resolved, -1)[basis.terms]
 
-    def log_density(self, terms: Any, q: Any, dim: Any, alpha: Any) -> Any:
-        """log Λ up to a constant per term. All four are [F], as arrays or else as tensors."""
-        total = 0 * q
-        math: Any = np if isinstance(q, np.ndarray) else tf.experimental.numpy
-        for kind in dict.fromkeys(self.kinds):
-            is_of_kind = math.take(np.array([kind == other for other in self.kinds]), terms)
-            spectrum = RationalQuadratic(alpha) if isinstance(kind, RationalQuadratic) else kind
-            total = math.where(is_of_kind, spectrum.log_shape(q, dim, math), total)
+    def scaled_squares(self, values: Any, terms: Any, squares: Any) -> Any:
+        """[F, L, D]: (ℓω)² in the columns of each stationary factor of each node's term."""
+        math, places = math_for(values), self.lengthscales[:, : self.num_columns]
+        table = self.members * math.take(values, places[:, None]) ** 2
+        return math.take(table, terms, 0) * squares[:, None]
+
+    def log_shapes(self, values: Any, terms: Any, q: Any, dims: Any) -> Any:
+        """[F, L]: the log density of each stationary factor."""
+        math, total = math_for(values), 0 * q
+        for kind in dict.fromkeys(self.kinds[self.members.any(-1)]):
+            spectrum: Spectrum = kind
+            if isinstance(kind, RationalQuadratic):
+                alphas = math.where(self.has_alpha, math.take(values, self.alphas), 1.0)
+                spectrum = RationalQuadratic(math.take(alphas, terms, 0))
+            is_of_kind = math.take(self.kinds == kind, terms, 0)
+            total = math.where(is_of_kind, spectrum.log_shape(q, dims, math), total)
         return total
+
+    def log_densities(
+        self, values: Any, terms: Any, squares: Any, dims: Any, harmonics: Any
+    ) -> Any:
+        """[F], for the nodes' terms, `density_arguments` and harmonics [F, C]."""
+        math = math_for(values)
+        q = math.sum(self.scaled_squares(values, terms, squares), -1)
+        total = math.sum(self.log_shapes(values, terms, q, dims), 1)
+        for c, cycle in enumerate(self.cycles):
+            total += log_harmonics(cycle.factor, values, harmonics[:, c])
+        return total
+
+
+def log_harmonics(cycle: Factor, values: Any, harmonics: Any) -> Any:
+    """The log of the share of a cycle's variance that lies at each of these harmonics [n]."""
+    math = math_for(values)
+    if cycle.spectrum is None:
+        return np.full(harmonics.shape, np.log(0.5))
+    size = 4 << max(harmonics.shape[0], 255).bit_length()
+    chords = np.sin(np.pi * np.arange(size) / size) / values[cycle.lengthscales[0]]
+    kernel = cycle.spectrum_at(values).kernel(chords, math)
+    sums = np.fft.fft(kernel) if math is np else tf.signal.fft(tf.cast(kernel, tf.complex128))
+    shares = math.maximum(math.real(sums) / size, 0.0) + ROUNDING
+    return math.log(math.take(shares, math.asarray(math.abs(harmonics), np.int32)))
+
+
+def near_origin(nodes: Array, units: Array | float = 1.0) -> Array:
+    """`nodes`, with each origin moved a quarter of the way to the nearest other node.
+
+    A rational quadratic's density may be infinite at 0, and the origin stands for its whole cell.
+    """
+    lengths = np.sum((nodes * units) ** 2, 1)
+    nearest = nodes[np.where(lengths > 0, lengths, np.inf).argmin()]
+    return np.where(lengths[:, None] > 0, nodes, nearest / 4)

@@ -49,8 +49,9 @@ def signed_steps(count: int) -> Array:
 
 def least_sums(costs: Iterable[Array], count: int) -> Array:
     """[count, lists]: the cheapest ways to pick one entry of each rising list, cheapest first."""
-    picks, totals = np.zeros((1, 0), int), np.zeros(1)
-    for cost in costs:
+    first, *others = costs
+    picks, totals = np.arange(len(first))[:count, None], first[:count]
+    for cost in others:
         # The i-th cheapest way so far, with the j-th entry, has i·j ways at least as cheap.
         repeats = np.minimum(count // np.arange(1, len(picks) + 1), len(cost))
         rows = np.repeat(np.arange(len(picks)), repeats)

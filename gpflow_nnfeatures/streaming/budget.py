@@ -11,11 +11,12 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..inputs import Array
+from ..kernels.fitted_nodes import BudgetWarning
 from ..kernels.fourier_basis import FourierBasis
-from ..kernels.quadrature import BudgetWarning
+from ..kernels.spectral import SpectralMeasure
 from .copies import hashes
 from .evidence import Fit, posterior
-from .products import weighted_sum
+from .rows import Rows
 from .statistics import Statistics
 from .survey import Survey
 
@@ -25,25 +26,26 @@ NEGLIGIBLE = 1e-4  # An error that is this small a share of the variance of y is
 class MissedDetail(NamedTuple):
     share: float
     """Of the residuals' variance."""
-    columns: list[int]
+    axes: list[int]
 
 
 class Walk(NamedTuple):
     """The distinct rows of the subsample, in an order that keeps neighbours together."""
 
-    columns: list[int]
+    axes: list[int]
     rows: Array
 
 
-def walks_through(survey: Survey, sees: Array) -> list[Walk]:
-    """One along each column that a term sees, and one through each term of several columns."""
-    distinct = np.sort(np.unique(hashes(survey.X, survey.Y), return_index=True)[1])
-    X, terms = survey.X[distinct], sees & (survey.extent > 0)
-    orders = [([int(j)], _stable_order(X[:, j])) for j in np.flatnonzero(terms.any(0))]
-    for term in terms[terms.sum(1) > 1]:
-        tree = KDTree(X[:, term] / survey.extent[term], leafsize=2)
-        orders.append((np.flatnonzero(term).tolist(), tree.indices))
-    return [Walk(columns, distinct[order]) for columns, order in orders]
+def walks_through(survey: Survey, fundamentals: Array, varying: Array) -> list[Walk]:
+    """One along each axis that is `varying` [T, A] in a term, and one through each wider term."""
+    rows = survey.rows
+    distinct = np.sort(np.unique(hashes(rows.X, rows.Y), return_index=True)[1])
+    X = rows.X[distinct] - survey.lower
+    X = np.c_[X / np.where(survey.extent > 0, survey.extent, 1), X @ fundamentals.T / 2 / np.pi % 1]
+    orders = [([int(j)], _stable_order(X[:, j])) for j in np.flatnonzero(varying.any(0))]
+    for term in varying[varying.sum(1) > 1]:
+        orders.append((np.flatnonzero(term).tolist(), KDTree(X[:, term], leafsize=2).indices))
+    return [Walk(axes, distinct[order]) for axes, order in orders]
 
 
 def _stable_order(values: Array) -> Array:
@@ -52,9 +54,7 @@ def _stable_order(values: Array) -> Array:
     return np.argsort(ranks.astype(np.min_scalar_type(len(values))), kind="stable")
 
 
-def missed_detail(
-    survey: Survey, walks: list[Walk], basis: FourierBasis, fit: Fit
-) -> MissedDetail | None:
+def missed_detail(rows: Rows, residuals: Array, walks: list[Walk]) -> MissedDetail | None:
     """The walk along which neighbouring residuals agree most, if they clearly do.
 
     Neighbouring rows share no noise, so what their residuals share is signal. This test sees even
@@ -62,48 +62,51 @@ def missed_detail(
     """
     if not walks:
         return None
-    coefficients = np.exp(fit.log_weights / 2)[:, None] * fit.posterior.mean
-    residuals = survey.Y - survey.Y.mean(0) - weighted_sum(basis, survey.X, coefficients)
+    residuals = residuals * np.sqrt(rows.weights)[:, None]
     squares = residuals[walks[0].rows] ** 2
-    if squares.mean() <= NEGLIGIBLE * survey.Y.var(0).mean():
+    if squares.mean() <= NEGLIGIBLE * np.mean(rows.weights[:, None] * (rows.Y - rows.mean) ** 2):
         return None
     worst = max(
-        MissedDetail(np.sum(residuals[rows[1:]] * residuals[rows[:-1]]) / squares.sum(), columns)
-        for columns, rows in walks
+        MissedDetail(np.sum(residuals[order[1:]] * residuals[order[:-1]]) / squares.sum(), axes)
+        for axes, order in walks
     )
     return worst if worst.share > 0.1 + 3 / np.sqrt(len(squares)) else None
 
 
-def report_missed_detail(basis: FourierBasis, missed: MissedDetail) -> None:
-    _warn(
-        basis,
-        f"on a subsample, at least {missed.share:.0%} of what the model takes for noise is finer "
-        f"detail along the columns {missed.columns}",
-        stacklevel=6,
-    )
-
-
-def check_weakest_features(statistics: Statistics, fit: Fit) -> None:
-    """If the nodes suit the learned lengthscales, those of least weight have nothing left to do."""
-    if fit.noise <= NEGLIGIBLE * statistics.squares.mean() / statistics.count:
-        return
-    is_strong = fit.log_weights > np.quantile(fit.log_weights, 0.2)
-    without = posterior(statistics, np.where(is_strong, fit.log_weights, -np.inf), fit.noise)
-    rise = (without.misfit - fit.posterior.misfit) / statistics.count
-    if rise > 0.05 + 3 / statistics.count:
+def report_missed_detail(basis: FourierBasis, missed: MissedDetail | None) -> None:
+    if missed:
+        directions = np.vstack([np.eye(len(basis.lower)), basis.fundamentals])[missed.axes]
         _warn(
-            statistics.basis,
-            f"at the learned lengthscales, the squared error would be {rise:.0%} higher without "
-            "the weakest fifth of them, so more would lower it further",
-            stacklevel=4,
+            basis,
+            f"on a subsample, at least {missed.share:.0%} of what the model takes for noise is "
+            f"finer detail along the columns {np.flatnonzero(directions.any(0)).tolist()}",
         )
 
 
-def _warn(basis: FourierBasis, finding: str, stacklevel: int) -> None:
+def check_weakest_features(statistics: Statistics, fit: Fit, measure: SpectralMeasure) -> None:
+    """If the nodes suit the learned lengthscales, those of least weight have nothing left to do."""
+    basis = statistics.basis
+    # Linear, Constant and Cosine have all the features that they could use.
+    could_grow = measure.has_lengthscale.any(1)[basis.terms[basis.feature_nodes]]
+    is_exact = fit.noise <= NEGLIGIBLE * statistics.squares.mean() / statistics.count
+    if is_exact or not could_grow.any():
+        return
+    is_weak = could_grow & (fit.log_weights <= np.quantile(fit.log_weights[could_grow], 0.2))
+    without = posterior(statistics, np.where(is_weak, -np.inf, fit.log_weights), fit.noise)
+    rise = (without.misfit - fit.posterior.misfit) / statistics.count
+    if rise > 0.05 + 3 / statistics.count:
+        _warn(
+            basis,
+            f"at the learned lengthscales, the squared error would be {rise:.0%} higher without "
+            "the weakest fifth of them, so more would lower it further",
+        )
+
+
+def _warn(basis: FourierBasis, finding: str) -> None:
     warnings.warn(
         f"{len(basis.feature_nodes):,} features are too few for these data: {finding}. Pass "
         "over the rows again with a higher num_features, with a SparseANOVA of fewer columns, or "
         "without those that lie far out.",
         BudgetWarning,
-        stacklevel=stacklevel,
+        stacklevel=5,
     )

@@ -1,7 +1,6 @@
 """Read any source of rows a chunk at a time, here or on Dask workers, and add up the results."""
 
 import copy
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -10,108 +9,176 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
-from ..inputs import Array, Names, as_matrix, column_names, common_length, num_rows, take_rows
+from ..inputs import (
+    MISSING,
+    Array,
+    Names,
+    as_matrix,
+    check_entries,
+    column_names,
+    common_length,
+    dates_as_days,
+    num_rows,
+    select_columns,
+    take_rows,
+)
+from .rows import Rows, check_dates
 
 CHUNK_ROWS, CHUNK_ENTRIES = 2**16, 2**23
 PROGRESS_DELAY = 2  # Seconds.
+WEIGHTS = ". Weights must be finite and not negative. Give a row 0 to leave it out."
 
 
 class Columns(NamedTuple):
-    """The names by which the columns of X and of Y are read. The first table to come sets them."""
+    """How the columns of X and of Y are read. The first table to come sets the names."""
 
     X: Names = None
     Y: Names = None
+    dates: tuple[int, ...] | None = None
+    """The columns of X that may hold dates, once that is known."""
+    widths: tuple[int | None, int | None] = (None, None)
+    support: Callable[[Array], tuple[Array, str]] | None = None
+    """Tells which entries of Y the likelihood allows, and the fault of the others."""
 
-    def meeting(self, X: Any, Y: Any) -> "Columns":
-        return Columns(self.X or column_names(X), self.Y or column_names(Y))
+    def meeting(self, X: Any, Y: Any, *_: Any) -> "Columns":
+        return self._replace(X=self.X or column_names(X), Y=self.Y or column_names(Y))
 
 
 class Chunk(NamedTuple):
-    """Rows as the user has them, and their place in the data."""
+    """X, Y and any weights as the user has them, and their place in the data."""
 
     number: int
     start: int
     columns: Columns
     X: Any
     Y: Any
+    weights: Any = None
 
-    def clean(self, num_inputs: int | None, num_outputs: int | None) -> tuple[Array, Array]:
-        where = f"of chunk {self.number}"
-        try:
-            X = as_matrix(self.X, f"X {where}", columns=num_inputs, names=self.columns.X)
-            Y = as_matrix(self.Y, f"Y {where}", columns=num_outputs, names=self.columns.Y)
-        except ValueError as error:
-            row = re.search(r"at row (\d+)", str(error))
-            place = f" That is row {self.start + int(row[1])} of all the data." if row else ""
-            raise ValueError(f"{error}{place}") from None
-        return np.asfortranarray(X), Y  # Every later step reads a column at a time.
+    def clean(self) -> tuple[Rows, Array, Columns]:
+        """The rows that have weight, their places in the chunk, and the columns as now known."""
+        columns, name = self.columns, f"X of chunk {self.number}"
+        table, dates = dates_as_days(select_columns(self.X, columns.X, name))
+        if columns.dates is None:
+            columns = columns._replace(dates=dates)
+        check_dates(dates, columns.dates or (), name)
+        X = self._matrix(table, "X", columns.widths[0])
+        Y = self._matrix(self.Y, "Y", columns.widths[1], columns.Y)
+        self.check(np.isfinite(X), X, "X", MISSING)
+        self.check(np.isfinite(Y), Y, "Y", MISSING)
+        if columns.support:
+            is_allowed, fault = columns.support(Y)
+            self.check(is_allowed, Y, "Y", fault)
+        X, places = np.asfortranarray(X), np.arange(len(X))
+        if self.weights is None:
+            return Rows(X, Y, np.ones(len(X))), places, columns
+        weights = self._matrix(self.weights, "weights", 1)
+        self.check((weights >= 0) & np.isfinite(weights), weights, "weights", WEIGHTS)
+        places = np.flatnonzero(weights)
+        return Rows(X, Y, weights[:, 0]).take(places), places, columns
 
+    def _matrix(self, values: Any, name: str, width: int | None, names: Names = None) -> Array:
+        name = f"{name} of chunk {self.number}"
+        return as_matrix(values, name, columns=width, names=names, allow_missing=True)
 
-def reduce_chunks(
-    function: Callable[[Chunk], Any],
-    data: Any,
-    columns: Columns,
-    client: Any,
-    label: str,
-    progress: bool,
-) -> Any:
-    """The sum of function(chunk) over the chunks that have rows, or None. It has a `count` of rows.
-
-    The order of addition is fixed, so the result does not depend on which worker finishes first.
-    """
-    size: int | None
-    if _is_pair(data) and any(map(_is_dask, data)):
-        size, results = _dask_results(function, data[0], data[1], columns, client)
-    else:
-        size = common_length(*data) if _is_pair(data) else None
-        chunks = _numbered(data if size is None else _slices(*data), columns)
-        results = map(function, chunks) if client is None else _submitted(function, chunks, client)
-    total = None
-    with tqdm(
-        desc=label,
-        total=size,
-        unit=" rows",
-        unit_scale=True,
-        delay=PROGRESS_DELAY,
-        disable=not progress,
-    ) as bar:
-        for result in results:
-            total = result if total is None else total + result
-            bar.update(result.count)
-    return total
+    def check(
+        self, is_good: Array, matrix: Array, name: str, fault: str, places: Any = None
+    ) -> None:
+        """`places` are those of the matrix's rows, unless it has all of the chunk's."""
+        if not is_good.all():
+            row = int(np.argmin(is_good.all(1)))
+            place, name = row if places is None else places[row], f"{name} of chunk {self.number}"
+            fault = f"{fault} That is row {self.start + place} of all the data."
+            check_entries(is_good[[row]], matrix[[row]], name, fault, place)
 
 
-def _is_pair(data: Any) -> bool:
-    """Whether this is (X, Y), and not a list of two chunks."""
+class Source(NamedTuple):
+    """The user's data, and how to pass over them."""
 
-    def has_two(value: Any) -> bool:
-        return isinstance(value, tuple | list) and len(value) == 2
+    data: Any
+    client: Any
+    progress: bool
 
-    return has_two(data) and not all(has_two(part) and np.ndim(part[0]) for part in data)
+    def reduce(self, function: Callable[[Chunk], Any], columns: Columns, label: str) -> Any:
+        """The sum of function(chunk), or None without rows. It has a `count` of rows, or is None.
+
+        The order of addition is fixed, so it does not depend on which worker finishes first.
+        """
+        data, client, size = self.data, self.client, None
+        if _is_one_chunk(data) and any(map(_is_dask, data)):
+            size, results = _dask_results(function, _given(data), columns, client)
+        else:
+            if _is_one_chunk(data):
+                size, data = _length(_given(data), "data"), _slices(_given(data))
+            chunks = _numbered(data, columns)
+            results = (
+                map(function, chunks) if client is None else _submitted(function, chunks, client)
+            )
+        total = None
+        with tqdm(
+            desc=label,
+            total=size,
+            unit=" rows",
+            unit_scale=True,
+            delay=PROGRESS_DELAY,
+            disable=not self.progress,
+        ) as bar:
+            for result in results:
+                total = _add(total, result)
+                bar.update(getattr(result, "count", 0))
+        return total
+
+
+def _add(first: Any, second: Any) -> Any:
+    return second if first is None else first if second is None else first + second
+
+
+def _is_one_chunk(data: Any) -> bool:
+    """Whether this is (X, Y) or (X, Y, weights), and not a list of two or three chunks."""
+
+    def is_chunk(part: Any) -> bool:
+        # A list of three rows is more likely than a chunk made of three flat lists.
+        is_table = _has_sides(part) and len(part) == 3 and isinstance(part[0], list)
+        return _has_sides(part) and np.ndim(part[0]) > is_table
+
+    return _has_sides(data) and not all(map(is_chunk, data))
+
+
+def _has_sides(value: Any) -> bool:
+    return isinstance(value, tuple | list) and len(value) in (2, 3)
+
+
+def _given(sides: Any) -> list[Any]:
+    return list(sides[:2] if sides[-1] is None else sides)
+
+
+def _length(sides: Any, name: str) -> int:
+    for weights in sides[2:]:
+        common_length(sides[0], weights, name, "weights")
+    return common_length(sides[0], sides[1], name)
 
 
 def _is_dask(array: Any) -> bool:
     return hasattr(array, "__dask_graph__")
 
 
-def _slices(X: Any, Y: Any) -> Iterator[tuple[Any, Any]]:
-    length = min(CHUNK_ROWS, 1 + CHUNK_ENTRIES // (1 + np.size(take_rows(X, slice(1)))))
-    for start in range(0, num_rows(X), length):
-        rows = slice(start, start + length)
-        yield take_rows(X, rows), take_rows(Y, rows)
+def _slices(sides: list[Any]) -> Iterator[list[Any]]:
+    length = min(CHUNK_ROWS, 1 + CHUNK_ENTRIES // (1 + np.size(take_rows(sides[0], slice(1)))))
+    for start in range(0, num_rows(sides[0]), length):
+        yield [take_rows(side, slice(start, start + length)) for side in sides]
 
 
-def _numbered(pairs: Any, columns: Columns) -> Iterator[Chunk]:
+def _numbered(chunks: Any, columns: Columns) -> Iterator[Chunk]:
     start = 0
-    for number, pair in enumerate(pairs if np.iterable(pairs) else [None]):
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
+    for number, given in enumerate(chunks if np.iterable(chunks) else [()]):
+        if not _has_sides(given):
             raise ValueError(
-                f"data must be a pair (X, Y) or yield such pairs, and chunk {number} is not one."
+                "data must be a pair (X, Y) or a triple (X, Y, weights), or yield those, and chunk "
+                f"{number} is neither."
             )
-        for X, Y in _computed(*pair) if any(map(_is_dask, pair)) else [pair]:
-            if rows := common_length(X, Y, f"chunk {number}"):
-                columns = columns.meeting(X, Y)
-                yield Chunk(number, start, columns, X, Y)
+        for sides in _computed(_given(given)) if any(map(_is_dask, given)) else [_given(given)]:
+            if rows := _length(sides, f"chunk {number}"):
+                columns = columns.meeting(*sides)
+                yield Chunk(number, start, columns, *sides)
             start += rows
 
 
@@ -126,28 +193,28 @@ def _submitted(function: Callable[[Chunk], Any], chunks: Iterable[Chunk], client
     yield from (future.result() for future in pending)
 
 
-def _computed(X: Any, Y: Any) -> Iterable[tuple[Any, Any]]:
+def _computed(sides: list[Any]) -> Iterable[Any]:
     import dask
 
-    from .dask_blocks import paired_blocks
+    from .dask_blocks import aligned_blocks
 
-    return dask.compute(*paired_blocks(X, Y)[0])
+    return dask.compute(*aligned_blocks(sides)[0])
 
 
 def _dask_results(
-    function: Callable[[Chunk], Any], X: Any, Y: Any, columns: Columns, client: Any
+    function: Callable[[Chunk], Any], sides: list[Any], columns: Columns, client: Any
 ) -> tuple[int, Iterator]:
     """The number of rows, and partial sums."""
-    from .dask_blocks import paired_blocks, partial_sums
+    from .dask_blocks import aligned_blocks, partial_sums
 
-    pairs, starts = paired_blocks(X, Y, client)
-    arguments = [(number, int(starts[number]), *pair) for number, pair in enumerate(pairs)]
-    of_block = partial(_of_block, function, columns.meeting(X, Y))
-    return int(starts[-1]), partial_sums(of_block, arguments, client)
+    blocks, starts = aligned_blocks(sides, client)
+    arguments = [(number, int(starts[number]), *block) for number, block in enumerate(blocks)]
+    of_block = partial(_of_block, function, columns.meeting(*sides))
+    return int(starts[-1]), partial_sums(of_block, _add, arguments, client)
 
 
 def _of_block(
-    function: Callable[[Chunk], Any], columns: Columns, number: int, start: int, X: Any, Y: Any
+    function: Callable[[Chunk], Any], columns: Columns, number: int, start: int, *sides: Any
 ) -> Any:
-    common_length(X, Y, f"chunk {number}")
-    return function(Chunk(number, start, columns, X, Y))
+    _length(sides, f"chunk {number}")
+    return function(Chunk(number, start, columns, *sides))

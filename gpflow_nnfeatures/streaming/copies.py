@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..inputs import Array
+from .rows import Rows
 
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
@@ -33,7 +34,7 @@ def hashes(*tables: Array) -> Array:
     return keys * MIXER
 
 
-class Weights(NamedTuple):
+class Recount(NamedTuple):
     """How to count each distinct row once."""
 
     common: float
@@ -53,12 +54,13 @@ class Tally:
     total: int
     keys: Array
     counts: Array
-    X: Array
-    Y: Array
+    rows: Rows
 
     @classmethod
-    def of(cls, X: Array, Y: Array, size: int) -> "Tally":
-        keys = hashes(X, Y)
+    def of(cls, rows: Rows, size: int) -> "Tally":
+        keys = hashes(rows.X, rows.Y)
+        if rows.is_weighted:
+            keys = np.where(rows.weights == 1, keys, hashes(rows.X, rows.Y, rows.weights[:, None]))
         ordered = np.sort(keys)
         # Only the least keys and repeated ones can be kept, and this spares a slower sort of all.
         # Low bits stand for a repeated key, so a few other rows come along.
@@ -66,51 +68,53 @@ class Tally:
         is_kept, repeated = keys <= ordered[is_new][:size][-1], ordered[~is_new]
         if len(repeated):
             is_kept |= np.isin(keys.astype(np.uint16), repeated.astype(np.uint16), kind="table")
-        rows = np.flatnonzero(is_kept)
-        first, counts = _merged(keys[rows], np.ones(len(rows), int), size)
-        rows = rows[first]
-        return cls(size, len(X), keys[rows], counts, X.T.take(rows, 1).T, Y.take(rows, 0))
+        kept = np.flatnonzero(is_kept)
+        first, counts = _merged(keys[kept], np.ones(len(kept), int), size)
+        return cls(size, len(rows), keys[kept[first]], counts, rows.take(kept[first]))
 
     @classmethod
     def empty(cls, num_inputs: int, num_outputs: int) -> "Tally":
-        X, Y = np.zeros((0, num_inputs)), np.zeros((0, num_outputs))
-        return cls(0, 0, np.zeros(0, np.uint64), np.zeros(0, int), X, Y)
+        rows = Rows(np.zeros((0, num_inputs)), np.zeros((0, num_outputs)), np.zeros(0))
+        return cls(0, 0, np.zeros(0, np.uint64), np.zeros(0, int), rows)
 
     def __add__(self, other: "Tally") -> "Tally":
-        size = min(self.size, other.size)
-        keys, counts, X, Y = (
-            np.hstack([getattr(self, name).T, getattr(other, name).T])
-            for name in ("keys", "counts", "X", "Y")
-        )
-        first, counts = _merged(keys, counts, size, "stable")  # That sort merges ordered runs.
-        X, Y = X.take(first, 1).T, Y.take(first, 1).T
-        return Tally(size, self.total + other.total, keys[first], counts, X, Y)
+        size, keys = min(self.size, other.size), np.r_[self.keys, other.keys]
+        # A stable sort merges ordered runs.
+        first, counts = _merged(keys, np.r_[self.counts, other.counts], size, "stable")
+        rows = (self.rows + other.rows).take(first)
+        return Tally(size, self.total + other.total, keys[first], counts, rows)
 
-    def weights(self) -> Weights:
+    def recount(self, is_discrete: bool = False) -> Recount:
+        """For labels or counts, `is_discrete`, rows at an x that has replicates are all real."""
+        X, Y, weights = self.rows.X, self.rows.Y, self.rows.weights
         sample, none = self.counts[: self.size], np.zeros(len(self.counts))
+        if is_discrete and len(np.unique(hashes(X))) < len(X):
+            return Recount(1.0, none)
         # Chance would not give a dozen counts a common factor.
         factor = np.gcd.reduce(sample) if len(sample) >= 12 else 1
         if self.counts.max() == factor:
-            return Weights(1 / factor, none)
+            return Recount(1 / factor, none)
         unseen = self.total - self.counts.sum()
         sampled = float(self.keys[len(sample) - 1]) / 2**64 if unseen else 1.0
         repeated = max(np.sum(sample > factor), sampled * np.sum(self.counts > factor))
-        expected, is_usual = _chance_repeats(self.X, self.Y, sampled)
-        if repeated <= expected + 3 * np.sqrt(expected) or _is_drawn(sample / factor, self.X):
-            return Weights(1 / factor, none)
+        expected, is_usual = _chance_repeats(
+            X, np.c_[Y, weights] if self.rows.is_weighted else Y, sampled
+        )
+        if repeated <= expected + 3 * np.sqrt(expected) or _is_drawn(sample / factor, X):
+            return Recount(1 / factor, none)
 
         # Rows that would repeat anyway keep their share of the data.
         others = sample[~is_usual[: self.size]]
         share = len(others) / others.sum() if len(others) else 1 / factor
         wanted = np.where(is_usual, np.maximum(share * self.counts, 1), 1)
         if not unseen:
-            return Weights(0.0, wanted)
+            return Recount(0.0, wanted)
         # Unseen rows repeat like the sample's, short of the high counts that the tally has caught.
         mean = unseen / max(len(sample) / sampled - len(self.keys), 1)
         cap = min(np.unique(sample), key=lambda cap: abs(sample.clip(0, cap).mean() - mean))
         # Kish's effective size: with this weight, a mean over them has its true variance.
         common = sample.clip(0, cap).sum() / np.sum(sample.clip(0, cap) ** 2.0)
-        return Weights(common, wanted - common * self.counts)
+        return Recount(common, wanted - common * self.counts)
 
 
 def _merged(keys: Array, counts: Array, size: int, sort: Any = None) -> tuple[Array, Array]:

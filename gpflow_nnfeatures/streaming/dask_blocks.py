@@ -1,10 +1,9 @@
-"""Pair up the blocks of an X and a Y that Dask holds, and add up a function of them.
+"""Line up the blocks of an X, a Y and any weights that Dask holds, and add up a function of them.
 
 Dask may make the same rows in another order each time. So X and Y always go into one graph, as
 they are: optimised apart, or computed apart, each would run its own copy of a loader they share.
 """
 
-import operator
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -18,20 +17,23 @@ from ..inputs import Array, common_length, num_rows, take_rows
 MAX_RESULTS = 32
 
 
-def paired_blocks(X: Any, Y: Any, client: Any = None) -> tuple[list[tuple[Any, Any]], Array]:
-    """Lazy pairs that have rows, and the row at which each starts, with the total last."""
-    blocks, known = zip(*map(_blocks, (X, Y)), strict=True)
-    _check_repeatable([side[0] for side in blocks], client)
+def aligned_blocks(sides: list[Any], client: Any = None) -> tuple[list[tuple[Any, ...]], Array]:
+    """Lazy chunks that have rows, and the row at which each starts, with the total last."""
+    blocks, known = zip(*map(_blocks, sides), strict=True)
+    for other in blocks[1:]:
+        _check_repeatable([blocks[0][0], other[0]], client)
     summaries = [[dask.delayed(_summary)(block) for block in side] for side in blocks]
-    if all(known) and not all(hasattr(A, "index") for A in (X, Y)):
+    if all(known) and sum(hasattr(A, "index") for A in sides) < 2:
         lengths = known
     else:
         summaries = dask.compute(*summaries, scheduler=client)
         lengths = tuple([length for length, _, _ in side] for side in summaries)
-        _check_order(*summaries)
+        for other in summaries[1:]:
+            _check_order(summaries[0], other)
     edges = [np.cumsum([0, *side]) for side in lengths]
-    common_length(range(edges[0][-1]), range(edges[1][-1]))
-    cuts = np.union1d(*edges)
+    for name, other in zip(("Y", "weights"), edges[1:], strict=False):
+        common_length(range(edges[0][-1]), range(other[-1]), side=name)
+    cuts = np.unique(np.concatenate(edges))
 
     def piece(side: int, start: int, stop: int) -> Any:
         number = np.searchsorted(edges[side], start, "right") - 1
@@ -41,11 +43,16 @@ def paired_blocks(X: Any, Y: Any, client: Any = None) -> tuple[list[tuple[Any, A
         take = dask.delayed(take_rows) if dask.is_dask_collection(block) else take_rows
         return take(block, slice(int(start - first), int(stop - first)))
 
-    return [(piece(0, *rows), piece(1, *rows)) for rows in pairwise(cuts)], cuts
+    return [
+        tuple(piece(side, *rows) for side in range(len(sides))) for rows in pairwise(cuts)
+    ], cuts
 
 
 def partial_sums(
-    function: Callable[..., Any], arguments: list[tuple[Any, ...]], client: Any
+    function: Callable[..., Any],
+    add: Callable[..., Any],
+    arguments: list[tuple[Any, ...]],
+    client: Any,
 ) -> Iterator:
     """A few sums of function(*each), each added up in a tree, and all from one run of the graph."""
 
@@ -53,7 +60,7 @@ def partial_sums(
         half = len(tasks) // 2
         if not half:
             return tasks[0]
-        return dask.delayed(operator.add)(tree(tasks[:half]), tree(tasks[half:]))
+        return dask.delayed(add)(tree(tasks[:half]), tree(tasks[half:]))
 
     # Wrapped once, so that the graph holds one copy of the function's nodes.
     shared = dask.delayed(function, traverse=False)
@@ -102,8 +109,8 @@ def _check_order(*sides: Any) -> None:
             start += length
     if labels[0] == labels[1] and orders[0] != orders[1]:
         raise ValueError(
-            "In data, the index of Y holds the labels of X's in another order. Join them into one "
-            "Dask DataFrame, and take X and Y from that."
+            "In data, the index of Y or of the weights holds the labels of X's in another order. "
+            "Join them into one Dask DataFrame, and take all from that."
         )
 
 

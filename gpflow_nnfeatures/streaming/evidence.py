@@ -11,7 +11,7 @@ The curvature comes almost free, as the average information ½ μᵢ (I − B⁻
 indefinite, and Newton's method with it needs half the steps of L-BFGS.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -19,6 +19,7 @@ from scipy import linalg
 from ..inputs import Array
 from .prior import Prior
 from .statistics import Statistics
+from .weights import NodeWeights
 
 # ΦᵀΦ is rounded at about 1e-15·N. Noise of this much of N·variance keeps B positive definite.
 NOISE_FLOOR = 1e-13
@@ -66,52 +67,33 @@ class Fit(NamedTuple):
     gradient: Array
     information: Array
 
+    @property
+    def coefficients(self) -> Array:
+        """The posterior mean as weights of Φ, [M, P]."""
+        return np.exp(self.log_weights / 2)[:, None] * self.posterior.mean
+
 
 class Evidence:
-    """A function of θ: the logarithms of `measure.values()`, with the noise in spare entry 0."""
+    """A function of the `Prior`'s θ."""
 
     def __init__(self, statistics: Statistics, prior: Prior) -> None:
         self.statistics, self.prior, self.basis = statistics, prior, statistics.basis
-        measure = prior.measure
-        self.squares, self.dims = self.basis.density_arguments(measure.alpha > 0)
+        self.weights = NodeWeights(prior.measure, self.basis)
         self.feature_nodes = self.basis.feature_nodes
-        self.membership = np.arange(len(measure.variance))[:, None] == self.basis.terms
 
     def __call__(self, theta: Array) -> Fit:
-        measure, terms, step = self.prior.measure, self.basis.terms, 1e-5
-        values = np.exp(theta)
-        scaled = self.squares * values[measure.lengthscales[terms]] ** 2
-        q, alpha = scaled.sum(1), np.where(measure.alpha, values[measure.alpha], 1.0)[terms]
-
-        def log_density(q_step: float, alpha_step: float) -> Array:
-            return measure.log_density(terms, q * (1 + q_step), self.dims, alpha * (1 + alpha_step))
-
-        logits = self.basis.log_volumes + log_density(0, 0)
-        log_totals = np.full(len(measure.variance), -np.inf)
-        np.logaddexp.at(log_totals, terms, logits)
-        log_shares = logits - log_totals[terms]
-        log_weights = (log_shares + theta[measure.variance[terms]])[self.feature_nodes]
+        measure = self.prior.measure
+        log_weights, slopes = (each[self.feature_nodes] for each in self.weights(theta))
         outputs, count = len(self.statistics.mean), self.statistics.count
-        floors = NOISE_FLOOR * count * values[measure.variance]
-        noise = values[0] + floors.sum()
+        floors = NOISE_FLOOR * self.statistics.weight * np.exp(self.weights.log_variances(theta))
+        noise = np.exp(theta[-1]) + floors.sum()
         fit = posterior(self.statistics, log_weights, noise)
 
-        # How each θ moves the log weights. The densities are cheap and elementwise, so central
-        # differences serve every spectrum.
-        slopes, nodes = np.zeros((len(terms), len(theta))), np.arange(len(terms))
-        by_log_q = (log_density(step, 0) - log_density(-step, 0)) / (2 * step)
-        by_lengthscale = 2 * (by_log_q / np.where(q > 0, q, 1))[:, None] * scaled
-        np.add.at(slopes, (nodes[:, None], measure.lengthscales[terms]), by_lengthscale)
-        if measure.alpha.any():
-            by_alpha = (log_density(0, step) - log_density(0, -step)) / (2 * step)
-            slopes[nodes, measure.alpha[terms]] += by_alpha
-        slopes -= ((self.membership * np.exp(log_shares)) @ slopes)[terms]
-        slopes[nodes, measure.variance[terms]] += 1
-        slopes[:, 0] = 0
         # Raising the noise scales the whole covariance of y, and lowers each weight within it.
-        shares = np.append(floors, values[0]) / noise
-        scaling = np.bincount(np.append(measure.variance, 0), shares, len(theta))
-        slopes = slopes[self.feature_nodes] - scaling
+        shares = (measure.has_variance * floors[:, None]).ravel()
+        scaling = np.bincount(measure.variances.ravel(), shares, len(theta)) / noise
+        scaling[-1] = np.exp(theta[-1]) / noise
+        slopes -= scaling
 
         squares = np.sum(fit.mean**2, 1)
         gradient = (squares + outputs * (fit.variances - 1)) @ slopes
@@ -126,47 +108,65 @@ class Evidence:
 
     def search_space(self) -> Array:
         """The start, the least and the greatest θ. They scale with the data's units."""
-        measure, given, bandwidths = self.prior.measure, self.prior.given, self.basis.bandwidths
+        measure, given, statistics = self.prior.measure, self.prior.given, self.statistics
         sums, counts = np.zeros((len(given), 3)), np.zeros(len(given))
 
-        def propose(index: Array, *columns: Array | float) -> None:
+        def propose(index: Any, *columns: Array | float) -> None:
             np.add.at(sums, index, np.log(np.stack(np.broadcast_arrays(*columns), -1)))
             np.add.at(counts, index, 1)
 
-        count, spread = self.statistics.count, float(np.mean(self.statistics.squares))
-        spread, variances = spread / count, np.exp(given[measure.variance])
+        spread, num_terms = np.mean(statistics.squares) / statistics.weight, len(measure.terms)
         # Unless both x and y vary, the evidence would drive the variances to zero, and the model
         # would be sure of rows unlike any it has seen. One row gives only a size, and no noise.
-        if spread and bandwidths.any():
-            propose(measure.variance, spread / len(variances), 1e-10 * spread, 1e4 * spread)
+        if spread and (self.basis.sees & (self.basis.lower < self.basis.upper)).any():
+            variances, room = np.full(num_terms, spread / num_terms), num_terms * np.r_[1e-10, 1e4]
         else:
-            size = np.mean(self.statistics.mean**2) if count == 1 else 0
-            spread = spread or max(variances.sum(), size)
-            propose(measure.variance, *[variances * spread / variances.sum()] * 3)
-        noises = (1 / 4, 1e-10, 10) if count > 1 else (1 / 4,) * 3
-        propose(np.array(0), *spread * np.array(noises))
-        propose(measure.alpha[measure.alpha > 0], 2.0, 0.1, 1e3)
+            variances, room = np.exp(self.weights.log_variances(given)), np.ones(2)
+            size = np.mean(statistics.mean**2) if statistics.count == 1 else 0
+            spread = spread or np.maximum(variances.sum(), size)
+            variances *= spread / variances.sum()
+        places = np.unique(measure.variances[measure.has_variance > 0])
+        start = self.prior.with_variances(given, np.log(variances) - self.weights.log_sizes)
+        propose(places, *np.outer([1, *room], np.exp(start[places])))
+        noises = (1 / 4, 1e-10, 10) if statistics.count > 1 else (1 / 4,) * 3
+        propose(-1, *spread * statistics.weight / statistics.count * np.array(noises))
+        factors = [factor for term in measure.terms for factor in term.stationary + term.cycles]
+        propose(np.array([f.alpha for f in factors if f.alpha is not None], int), 2.0, 0.1, 1e3)
+        propose(*self._lengthscale_ranges())
+        return np.clip(np.where(counts, sums.T / np.maximum(counts, 1), given), *self.prior.limits)
+
+    def _lengthscale_ranges(self) -> tuple[Array, ...]:
+        """Their places, and for each its start, least and greatest value."""
+        measure, basis, bandwidths = self.prior.measure, self.basis, self.basis.bandwidths
+        # Periodic measures its lengthscale along π·x/period, where harmonic k has frequency 2k.
+        bandwidths[:, measure.num_columns :] *= 2
+        spans = np.c_[basis.upper - basis.lower + basis.margins, np.pi * measure.has_cycle]
+        resolved = (bandwidths > 0) & measure.has_lengthscale
         # Start short, where every node has weight: from a long start, fine detail looks like noise.
-        resolved = bandwidths > 0
         finest = 1 / (bandwidths * np.sqrt(resolved.sum(1, keepdims=True)))[resolved]
-        span = (self.basis.upper - self.basis.lower + self.basis.margins)[resolved]
-        # Terms on the same columns must start apart, or they would move as one.
-        kinds = np.unique(measure.sees, axis=0, return_inverse=True)[1]
-        twins = np.tril(kinds[:, None] == kinds).sum(1)[np.nonzero(resolved)[0]]
-        start, least = np.minimum(finest * 4.0**twins, span), np.minimum(finest / 2, span)
-        propose(measure.lengthscales[resolved], start, least, 100 * np.maximum(span, finest))
-        return np.where(counts, sums.T / np.maximum(counts, 1), given)
+        # Terms on the same axes must start apart, or they would move as one.
+        start, span = (
+            finest * 4.0 ** (1 + measure.twins().sum(1)[np.nonzero(resolved)[0]]),
+            spans[resolved],
+        )
+        least, most = np.minimum(finest / 2, span), 100 * np.maximum(span, finest)
+        return measure.lengthscales[resolved], np.minimum(start, span), least, most
 
     def maximise(self, tolerance: float = TOLERANCE, start: Array | None = None) -> Fit:
-        """The best θ, once a damped Newton step promises less than `tolerance` nats."""
-        cold, lower, upper = np.clip(self.search_space(), *self.prior.limits)
-        fit, reach = self(np.clip(cold if start is None else start, lower, upper)), 1.0
+        """The best θ in the search space."""
+        cold, lower, upper = self.search_space()
+        fit = self(np.clip(cold if start is None else start, lower, upper))
         # Lower the noise first. While it is too high, it hides the detail that keeps ℓ short.
         for _ in range(3):
             ratio = fit.posterior.misfit / (self.statistics.count * len(self.statistics.mean))
             if ratio < 0.8:
-                theta = np.r_[fit.theta[0] + np.log(max(ratio, 1e-6)), fit.theta[1:]]
+                theta = np.r_[fit.theta[:-1], fit.theta[-1] + np.log(max(ratio, 1e-6))]
                 fit = self(np.clip(theta, lower, upper))
+        return self.climb(fit, lower, upper, tolerance)
+
+    def climb(self, fit: Fit, lower: Array, upper: Array, tolerance: float = TOLERANCE) -> Fit:
+        """Damped Newton steps, until one promises less than `tolerance` nats."""
+        reach = 1.0
         for _ in range(MAX_STEPS):
             # Where the information vanishes, this damping holds each θ to its reach or its room.
             room = np.abs(np.where(fit.gradient > 0, upper, lower) - fit.theta)

@@ -4,13 +4,16 @@ Good nodes need the hyperparameters and those need nodes, so the two are fitted 
 """
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ..inputs import Array
-from ..kernels.fourier_basis import FourierBasis
-from .budget import MissedDetail, missed_detail, report_missed_detail, walks_through
+from ..kernels.fitted_nodes import check_budget
+from ..kernels.fourier_basis import FourierBasis, monomial_sizes
+from .budget import MissedDetail, Walk, missed_detail, walks_through
+from .design import Design
 from .evidence import NOISE_FLOOR, TOLERANCE, Evidence, Fit, posterior
 from .prior import Prior
 from .sharing import Plan, best_lattices
@@ -19,98 +22,145 @@ from .survey import Survey
 
 MAX_ROUNDS = 4
 WORTHWHILE = 0.03  # The gain, in nats per row, for which a round earns another.
+ROUGH = 4e-4  # The gain, in nats per row, at which a fit that only guides the search may stop.
 
 
 class Trial(NamedTuple):
     """What a plan's nodes made of the subsample."""
 
     plan: Plan
+    design: Design
     statistics: Statistics
     fit: Fit
 
+    @property
+    def score(self) -> float:
+        """The evidence for each target value."""
+        return self.fit.posterior.log_evidence / self.statistics.count / len(self.statistics.mean)
 
-def choose_nodes(survey: Survey, prior: Prior, num_features: int) -> FourierBasis:
-    # The outputs share the nodes, so each must count alike, whatever its units.
-    Y = survey.Y - survey.Y[0]  # Or rounding would give a constant column a spread.
-    spreads = Y.var(0)
-    spread = spreads.mean() or 1.0
-    Y *= np.sqrt(spread / np.where(spreads > 0, spreads, spread))
-    survey = replace(survey, X=np.asfortranarray(survey.X), Y=Y)
-    measure, num_terms = prior.measure, len(prior.measure.variance)
-    term, column = np.nonzero(measure.sees & (survey.extent > 0))
-    lengthscales, log_extents = measure.lengthscales[term, column], np.log(survey.extent[column])
-    walks = walks_through(survey, measure.sees)
 
-    def nodes_of(plan: Plan, budget: int = num_features) -> FourierBasis:
-        theta = np.clip(plan.theta, *prior.limits)
-        return best_lattices(survey, measure, plan._replace(theta=theta), budget)
+class Search:
+    """Fits of one kernel to one subsample, on the nodes that various plans ask for."""
 
-    def attempt(
-        plan: Plan, budget: int = num_features, start: Array | None = None, tolerance: float = 0.3
-    ) -> Trial:
-        basis = nodes_of(plan, budget)
-        statistics = Statistics.of_rows(basis, survey.X, survey.Y)
-        evidence = Evidence(statistics, prior._replace(given=plan.theta))
-        return Trial(plan, statistics, evidence.maximise(tolerance, start))
+    def __init__(self, survey: Survey, prior: Prior, num_features: int) -> None:
+        # The outputs share the nodes, so each must count alike, whatever its units.
+        rows, measure = survey.rows, prior.measure
+        Y = rows.Y - rows.mean
+        weights = rows.weights / rows.weights.mean()
+        spreads = weights @ Y**2 / len(Y)
+        self.spread = spreads.mean() or 1.0
+        Y *= np.sqrt(self.spread / np.where(spreads > 0, spreads, self.spread))
+        self.survey = replace(survey, rows=replace(rows, Y=Y, weights=weights))
+        self.prior, self.num_features = prior, num_features
+        self.least = check_budget(num_features, measure).sum()
+        # Periodic measures its lengthscale along π·x/period, so a cycle is π long.
+        extents = np.r_[survey.extent, np.full(len(measure.cycles), np.pi)]
+        self.varying = measure.has_lengthscale & (extents > 0)
+        self.terms, self.axes = np.nonzero(self.varying)
+        self.lengthscales = measure.lengthscales[self.varying]
+        self.log_extents = np.log(extents[self.axes])
 
-    def score(trial: Trial) -> float:
-        return trial.fit.posterior.log_evidence / survey.Y.size
-
-    def review(trial: Trial) -> tuple[Plan, MissedDetail | None]:
-        missed = missed_detail(survey, walks, trial.statistics.basis, trial.fit)
-        return Plan(trial.fit.theta, _novelty(trial, survey), missed.share if missed else 0), missed
-
-    def has_outgrown(trial: Trial) -> bool:
-        """Whether a lengthscale is too long for its gap. That shows only in forecasts."""
-        grown = np.minimum(trial.fit.theta[lengthscales], log_extents + 2)
-        return bool(np.any(grown > trial.plan.theta[lengthscales] + 0.5))
-
-    def has_lost_signal(trial: Trial) -> bool:
-        """Whether the plan's lengthscales lay beyond what the nodes before it could tell apart."""
-        return score(trial) < score(best) and trial.fit.noise > 1.2 * best.fit.noise
-
-    def guess(cells: int) -> Plan:
-        theta = prior.given.copy()
+    def guess(self, cells: Array | int) -> Plan:
+        """With this many lengthscales along each axis, and an equal variance for each term."""
+        prior, survey, num_terms = self.prior, self.survey, len(self.varying)
+        sizes = monomial_sizes(prior.measure.powers, prior.pivots, survey.lower, survey.upper)
+        theta = prior.with_variances(prior.given, np.log(self.spread / num_terms / sizes**2))
         # Slightly uneven, or rounding would choose among tied nodes, and units would matter.
-        theta[lengthscales] = log_extents - np.log(cells) + np.linspace(0, 1e-3, len(column))
-        theta[measure.variance], theta[0] = np.log(spread / num_terms), np.log(spread / 4)
-        return Plan(theta, np.ones(num_terms), 1)
+        uneven = np.linspace(0, 1e-3, len(self.axes))
+        log_cells = np.log(np.broadcast_to(cells, num_terms))[self.terms]
+        theta[self.lengthscales] = self.log_extents - log_cells + uneven
+        theta[-1] = np.log(self.spread / 4)
+        return Plan(theta, np.ones(num_terms), 1, self.num_features)
 
-    # A narrow gap forces short lengthscales on a smooth function, and they ask for a narrow gap.
-    # So a smooth guess competes too. It needs fewer features.
-    smooth = attempt(guess(2), min(num_features, max(num_features // 4, 128, 3 * num_terms)))
-    best = max(attempt(guess(20)), smooth, key=score)
-    plan, missed = review(best)
-    for done in range(MAX_ROUNDS):
-        trial = attempt(plan, start=plan.theta)
-        if missed:
-            # No fit asks for frequencies that it has never seen, so stretch the lattice that way.
-            theta, along = plan.theta.copy(), np.isin(column, missed.columns)
-            np.minimum.at(theta, lengthscales[along], log_extents[along] - np.log(40 * 2**done))
-            trial = max(trial, attempt(plan._replace(theta=theta)), key=score)
-        gain = score(trial) - score(best)
-        if has_lost_signal(trial):
-            plan = best.plan
-        elif gain > -WORTHWHILE / 3 or has_outgrown(trial):
-            best, (plan, missed) = trial, review(trial)
-        if gain < WORTHWHILE:
-            break
-    # The last fit starts afresh, and may find a longer lengthscale. Rehearse it where the
-    # subsample is all there is, and where terms on the same columns can swap their parts.
-    has_twins = len(np.unique(measure.sees, axis=0)) < num_terms
-    safe = plan
-    for _ in range(MAX_ROUNDS if has_twins or survey.count == len(survey.X) else 0):
-        trial = attempt(plan, tolerance=TOLERANCE)
-        if has_lost_signal(trial):
-            plan = safe
-            break
-        if not has_outgrown(trial):
-            break
-        safe, plan = plan, review(trial)[0]
-    basis = nodes_of(plan)
-    if missed:
-        report_missed_detail(basis, missed)
-    return basis
+    def nodes_of(self, plan: Plan) -> FourierBasis:
+        plan = plan._replace(theta=np.clip(plan.theta, *self.prior.limits))
+        return best_lattices(self.survey, self.prior, plan)
+
+    def attempt(self, plan: Plan, start: Array | None = None, is_rough: bool = True) -> Trial:
+        tolerance = max(0.3, ROUGH * len(self.survey.rows)) if is_rough else TOLERANCE
+        design = Design(self.nodes_of(plan), self.survey.rows)
+        statistics = Statistics.of_design(design)
+        evidence = Evidence(statistics, self.prior._replace(given=plan.theta))
+        return Trial(plan, design, statistics, evidence.maximise(tolerance, start))
+
+    def first_trial(self) -> Trial:
+        trials = [self.attempt(self.guess(20))]
+        # A narrow gap forces short lengthscales on a strong, smooth signal, and they ask for a
+        # narrow gap. So a smooth guess competes too. It needs fewer features.
+        if trials[0].fit.noise < self.spread / 2:
+            few = min(self.num_features, max(self.num_features // 4, 128, self.least))
+            trials.append(self.attempt(self.guess(2)._replace(budget=few)))
+        if (twins := self.prior.measure.twins()).any():  # They are there to take different scales.
+            trials.append(self.attempt(self.guess(np.where(twins.any(0) & ~twins.any(1), 80, 3))))
+        return _best(*trials)
+
+    def residuals(self, trial: Trial, fit: Fit | None = None) -> Array:
+        rows = self.survey.rows
+        return rows.Y - trial.design.times((fit or trial.fit).coefficients)
+
+    @cached_property
+    def walks(self) -> list[Walk]:
+        fundamentals = self.prior.measure.fundamentals(self.prior.periods)
+        return walks_through(self.survey, fundamentals, self.varying)
+
+    def review(self, trial: Trial) -> tuple[Plan, MissedDetail | None]:
+        missed = missed_detail(self.survey.rows, self.residuals(trial), self.walks)
+        detail = missed.share if missed else 0
+        return Plan(
+            trial.fit.theta, _novelty(trial, self.survey), detail, self.num_features
+        ), missed
+
+    def stretched(self, plan: Plan, axes: list[int], cells: int) -> Plan:
+        """No fit asks for frequencies that it has never seen, so make a plan that does."""
+        theta, along = plan.theta.copy(), np.isin(self.axes, axes)
+        np.minimum.at(theta, self.lengthscales[along], self.log_extents[along] - np.log(cells))
+        return plan._replace(theta=theta)
+
+    def has_outgrown(self, trial: Trial) -> bool:
+        """Whether a lengthscale is too long for its gap. That shows only in forecasts."""
+        grown = np.minimum(trial.fit.theta[self.lengthscales], self.log_extents + 2)
+        is_column = self.axes < len(self.survey.lower)
+        return bool(np.any(is_column & (grown > trial.plan.theta[self.lengthscales] + 0.5)))
+
+    def improved(self) -> tuple[Trial, Plan, MissedDetail | None]:
+        """The best trial of a few rounds, the plan that follows from it, and what it missed."""
+        best = self.first_trial()
+        plan, missed = self.review(best)
+        for done in range(MAX_ROUNDS):
+            trial = self.attempt(plan, plan.theta)
+            if missed:
+                trial = _best(trial, self.attempt(self.stretched(plan, missed.axes, 40 * 2**done)))
+            gain = trial.score - best.score
+            if _has_lost_signal(trial, best):
+                plan = best.plan._replace(budget=self.num_features)
+            elif gain > -WORTHWHILE / 3 or self.has_outgrown(trial):
+                best, (plan, missed) = trial, self.review(trial)
+            if gain < WORTHWHILE:
+                break
+        return best, plan, missed
+
+    def choose(self) -> tuple[FourierBasis, MissedDetail | None]:
+        best, plan, missed = self.improved()
+        # The last fit starts afresh, and may find a longer lengthscale. Rehearse it where the
+        # subsample is all there is, and where terms on the same axes can swap their parts.
+        safe, is_rehearsed = plan, self.survey.is_whole or self.prior.measure.twins().any()
+        for _ in range(MAX_ROUNDS * int(is_rehearsed)):
+            trial = self.attempt(plan, is_rough=False)
+            if _has_lost_signal(trial, best):
+                return self.nodes_of(safe), missed
+            if not self.has_outgrown(trial):
+                break
+            safe, plan = plan, self.review(trial)[0]
+        return self.nodes_of(plan), missed
+
+
+def _best(*trials: Trial) -> Trial:
+    return max(trials, key=lambda trial: trial.score)
+
+
+def _has_lost_signal(trial: Trial, best: Trial) -> bool:
+    """Whether the plan's lengthscales lay beyond what the nodes before it could tell apart."""
+    return trial.score < best.score and trial.fit.noise > 1.2 * best.fit.noise
 
 
 def _novelty(trial: Trial, survey: Survey) -> Array:

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..inputs import Array
-from ..kernels.fourier_basis import FourierBasis
-from ..kernels.lattices import Lattice, lattice_for
-from ..kernels.spectral import SpectralMeasure
+from ..kernels.fourier_basis import FourierBasis, monomial_sizes
+from ..kernels.lattices import Lattice, correlation, lattice_for
 from ..quadrature import Matern
 from ..quadrature.sampling import GAPS
+from ..quadrature.subsets import share_budget
+from .prior import Prior
 from .survey import Survey
 
 FORECASTS = 0.08  # A forecast counts as this share of the rows.
@@ -29,6 +30,7 @@ class Plan(NamedTuple):
     """[T]: the share of a node's variance that other nodes could not imitate."""
     detail: float
     """The share of the noise that is known to be finer detail."""
+    budget: int
 
 
 class Offer(NamedTuple):
@@ -43,39 +45,46 @@ class Offer(NamedTuple):
     """Of the gap's narrowness."""
 
 
-def best_lattices(
-    survey: Survey, measure: SpectralMeasure, plan: Plan, num_features: int
-) -> FourierBasis:
-    values, extent = np.exp(plan.theta), survey.extent
-    ratios, lengthscales = values[measure.variance] / values[0], values[measure.lengthscales]
+def best_lattices(survey: Survey, prior: Prior, plan: Plan) -> FourierBasis:
+    measure, values, extent = prior.measure, np.exp(plan.theta), survey.extent
+    sizes = monomial_sizes(measure.powers, prior.pivots, survey.lower, survey.upper)
+    ratios = np.exp(measure.log_variances(plan.theta) - plan.theta[-1]) * sizes**2
     # All rows may reveal a term that the subsample is too small to show.
-    signals = survey.count / 2 * (plan.novelty * ratios + 30 / len(survey.X))
-    num_waves = (num_features - len(signals)) // 2
-    varying = measure.sees & (extent > 0)
+    signals = survey.count / 2 * (plan.novelty * ratios + 30 / len(survey.rows))
+    least = np.array([term.least_features for term in measure.terms])
+    num_waves, fundamentals = (plan.budget - least.sum()) // 2, measure.fundamentals(prior.periods)
+    varying = measure.is_windowed & (extent > 0)
+    widths = varying.sum(1) + measure.has_lengthscale[:, len(extent) :].sum(1)
     # A term that once lost all its nodes could never show its worth again.
-    shares = varying.sum(1) ** 2
-    sure = (1 + (num_waves - len(signals)) * shares // (4 * shares.sum() + 1)) * (shares > 0)
+    reserved = share_budget((num_waves + 3 * len(least)) // 4, widths, 1) * (widths > 0)
+    sure = (least + 1) // 2 + reserved
+    # On whole numbers, say, frequencies above π only repeat those below.
+    per_step = np.vstack([np.eye(len(extent)), fundamentals]) * survey.grid_steps
 
-    def offer(term: int, gap: float) -> Offer:
-        sees, spectrum = varying[term], measure.spectrum(term, values)
-        scales = lengthscales[term, sees]
-        lattice = lattice_for(spectrum, scales, extent[sees], gap, 2 * num_waves)
-        masses = lattice.masses
-        worths = signals[term] * masses
-        # On whole numbers, say, frequencies above π only repeat those below.
-        worths[(np.abs(lattice.nodes) * survey.grid_steps[sees] > np.pi).any(1)] *= 1e-3
-        beyond = signals[term] * np.clip(1 - masses.sum(), 0, len(masses) * masses[-1])
+    def offer(t: int, gap: float) -> Offer:
+        term = measure.terms[t]
+        lattice = lattice_for(term, values, extent, gap, 2 * num_waves + least[t])
+        masses, steps = lattice.masses, per_step[lattice.axes]
+        is_alias = (np.abs(lattice.points @ steps[:, steps.any(0)]) > 1.000001 * np.pi).any(1)
+        worths = signals[t] * masses * np.where(is_alias, 1e-3, 1)
+        beyond = signals[t] * np.clip(1 - masses.sum(), 0, len(masses) * masses[-1])
         # Each lengthscale of edge that is correlated across the gap costs a few nats.
-        cells = 1 + extent[sees] / scales
-        edges = 10 * np.minimum(np.prod(cells) / cells, num_waves).sum() * spectrum.kernel(gap)
+        cells = 1 + (extent / values[measure.lengthscales[t, : len(extent)]])[varying[t]]
+        cost = (
+            10
+            * np.minimum(np.prod(cells) / cells, num_waves).sum()
+            * correlation(term, values, gap)
+        )
         # A rough term soon grows unsure, which hides its error. A smooth one stays sure for long.
-        ratio = np.minimum(ratios[term], 4 if isinstance(spectrum, Matern) else np.inf)
-        error = np.log(max(0.9 + ratio * spectrum.kernel(0.35 * gap) ** 2, 1))
+        is_rough = all(isinstance(factor.spectrum, Matern) for factor in term.stationary)
+        ratio, distance = (min(ratios[t], 4), 0.35 * gap) if is_rough else (ratios[t], 0.45 * gap)
+        error = ratio * correlation(term, values, distance) ** 2
         # In several columns a gap is dear, and detail that the rows are known to hold comes first.
-        cost = edges + FORECASTS * survey.count * error / max(shares[term] * (plan.detail > 0), 1)
-        return Offer(lattice, worths[1 + sure[term] :], beyond, cost)
+        share = FORECASTS * (max(1 - 3 * plan.detail, 0) if varying[t].sum() > 1 else 1)
+        cost += share * survey.count * np.log(max(0.9 + error, 1))
+        return Offer(lattice, worths[sure[t] :], beyond, cost)
 
-    offers, free = [offer(term, GAPS[0]) for term in range(len(signals))], num_waves - sure.sum()
+    offers, free = [offer(t, GAPS[0]) for t in range(len(least))], num_waves - reserved.sum()
     worths, owners = _worthiest(offers, None)
     # What the nodes leave out is part of the noise, whatever the tail of the spectrum promises.
     left_out = worths[free:].sum() + sum(each.beyond for each in offers)
@@ -84,28 +93,47 @@ def best_lattices(
     def price(each: Offer, rivals: Array) -> float:
         return each.cost + trust * (each.beyond - np.sort(-np.r_[rivals, each.worths])[free:].sum())
 
-    for term in np.flatnonzero(shares):
-        rivals = worths[owners != term][: 2 * num_waves]
-        least = price(offers[term], rivals)
+    for t in np.flatnonzero(varying.any(1)):
+        rivals = worths[owners != t][: 2 * num_waves]
+        lowest = price(offers[t], rivals)
         for gap in GAPS[1:]:
-            if (asked := price(wider := offer(term, gap), rivals)) >= least:
+            if offers[t].cost < trust * worths[free:].max(initial=0):  # Not worth one node.
                 break
-            offers[term], least = wider, asked
+            if (asked := price(wider := offer(t, gap), rivals)) >= lowest:
+                break
+            offers[t], lowest = wider, asked
 
-    _, owners = _worthiest(offers, free)
-    nodes, log_volumes = [], []
-    gaps, margins = np.full(varying.shape, np.inf), lengthscales * measure.sees
-    for term, (each, sees) in enumerate(zip(offers, varying, strict=True)):
-        extra = np.sort(np.argsort(-each.worths, kind="stable")[: np.sum(owners == term)])
-        kept = np.r_[: 1 + sure[term], 1 + sure[term] + extra]
-        nodes.append(np.zeros((len(kept), len(extent))))
-        nodes[-1][:, sees] = each.lattice.nodes[kept]
-        log_volumes.append(each.lattice.log_volumes[kept])
-        gaps[term, sees], margins[term, sees] = each.lattice.gaps, each.lattice.margins
+    counts = np.bincount(_worthiest(offers, free)[1], minlength=len(offers))
+    kept = [
+        np.r_[:first, first + np.sort(np.argsort(-each.worths, kind="stable")[:count])]
+        for each, first, count in zip(offers, sure, counts, strict=True)
+    ]
+    return _basis(survey, prior, values, [each.lattice for each in offers], kept)
+
+
+def _basis(
+    survey: Survey, prior: Prior, values: Array, lattices: list[Lattice], kept: list[Array]
+) -> FourierBasis:
+    measure, width = prior.measure, len(survey.lower)
+    margins = values[measure.lengthscales] * measure.has_lengthscale  # For constant columns.
+    gaps = np.zeros(margins.shape)
+    for t, lattice in enumerate(lattices):
+        gaps[t, lattice.axes], margins[t, lattice.axes] = lattice.gaps, lattice.margins
+    has_gap, pairs = gaps[:, :width] > 0, list(zip(lattices, kept, strict=True))
     # Later rows may overshoot the first, so the box takes a little of the gap.
-    slack = np.minimum(gaps.min(0) / 6, extent / 10)
-    lower, upper = survey.lower - slack, survey.upper + slack
-    return FourierBasis.from_terms(nodes, log_volumes, lower, upper, margins - slack * varying)
+    slack = np.minimum(np.where(has_gap, gaps[:, :width], np.inf).min(0) / 6, survey.extent / 10)
+    return FourierBasis.from_terms(
+        [lattice.on_all_axes(index, margins.shape[1]) for lattice, index in pairs],
+        [lattice.log_volumes[index] for lattice, index in pairs],
+        lower=survey.lower - slack,
+        upper=survey.upper + slack,
+        margins=margins[:, :width] - slack * has_gap,
+        fundamentals=measure.fundamentals(prior.periods),
+        powers=measure.powers,
+        pivots=prior.pivots,
+        names=survey.columns.X,
+        dates=survey.columns.dates,
+    )
 
 
 def _worthiest(offers: list[Offer], count: int | None) -> tuple[Array, Array]:

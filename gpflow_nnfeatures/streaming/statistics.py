@@ -10,36 +10,50 @@ import numpy as np
 from ..inputs import Array, Names
 from ..kernels.fourier_basis import FourierBasis
 from . import storage
-from .chunks import Chunk, Columns, reduce_chunks
+from .chunks import Chunk, Columns, Source
 from .copies import Tally, sample_size
-from .products import sums_of_products
+from .design import Design
+from .rows import Rows
+
+_SUMS = ("count", "weight", "gram", "feature_sums", "projections", "squares")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Statistics:
-    """Sums over N rows, with Φ [N, M] the unweighted basis and Y [N, P] the targets.
+    """A few sums that stand in for any number of rows in a Gaussian regression.
 
-    They do not depend on any hyperparameter, and no method changes them. Sums of Y are taken about
-    its mean, or a large offset would cancel all their digits.
+    Get them from `collect_statistics`, add rows with `update`, keep them with `save`, and fit them
+    with `fit_streaming`. They do not depend on any variance or lengthscale, and no method changes
+    them. Other likelihoods have no such sums, since there a row's weight depends on the fit.
+
+    Below, Φ [N, M] is the basis at the rows, Y [N, P] the targets and W the rows' weights. Sums of
+    Y are taken about its mean, or a large offset would cancel all their digits.
+
+    :param basis: the nodes.
+    :param count: N. It is a whole number, unless copies of rows have been discounted.
+    :param weight: the sum of the weights.
+    :param gram: ΦᵀWΦ.
+    :param feature_sums: ΦᵀW1.
+    :param mean: the weighted mean of Y, as [P].
+    :param projections: ΦᵀW(Y − mean).
+    :param squares: Σ w·(y − mean)², as [P].
+    :param target_names: of Y's columns, if they came in a table. Those of X are `basis.names`.
+    :param tally: some of the rows themselves, by which a fit tells how many of all are copies.
     """
 
     basis: FourierBasis
     count: float
-    """N. It is a whole number, unless rows have weights."""
+    weight: float
     gram: Array
-    """ΦᵀΦ."""
     feature_sums: Array
-    """Φᵀ1."""
     mean: Array
-    """Σy / N, as [P]."""
     projections: Array
-    """Φᵀ(Y − mean)."""
     squares: Array
-    """Σ(y − mean)², as [P]."""
     target_names: Names = None
-    """Of Y's columns, if they came in a table. Those of X are `basis.names`."""
     tally: Tally | None = None
-    """Some of the rows themselves, by which a fit tells how many of all are copies."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"weight": state["count"]} | state)  # Older pickles have no weight.
 
     @classmethod
     def from_basis(
@@ -52,44 +66,39 @@ class Statistics:
         :param client: a `dask.distributed.Client`, whose workers then reduce the chunks.
         :param progress: show a bar once the pass has taken two seconds.
         """
-        reducer, columns = partial(cls.of_chunk, basis, None), Columns(basis.names)
-        total = reduce_chunks(reducer, data, columns, client, "Summing", progress)
+        total = sum_rows(Source(data, client, progress), basis)
         if total is None:
             raise ValueError("data has no rows.")
         return total
 
     @classmethod
-    def of_chunk(cls, basis: FourierBasis, num_outputs: int | None, chunk: Chunk) -> "Statistics":
-        X, Y = chunk.clean(len(basis.lower), num_outputs)
-        outside = ((basis.lower > X.min(0)) | (basis.upper < X.max(0))) & basis.margins.any(0)
-        if outside.any():
-            row, column = np.argwhere(((basis.lower > X) | (basis.upper < X)) & outside)[0]
-            raise ValueError(
-                f"X of chunk {chunk.number} has {X[row, column]:g} at row {row}, column {column}, "
-                f"outside the range of the nodes, {basis.lower[column]:g} to "
-                f"{basis.upper[column]:g}. Drop such rows, or collect the statistics afresh with "
-                "`bounds` that cover all rows to come."
-            )
-        sums = cls.of_rows(replace(basis, names=chunk.columns.X), X, Y)
-        tally = Tally.of(X, Y, sample_size(len(sums.gram)))
-        return replace(sums, target_names=chunk.columns.Y, tally=tally)
+    def of_rows(cls, basis: FourierBasis, rows: Rows) -> "Statistics":
+        return cls.of_design(Design(basis, rows))
 
     @classmethod
-    def of_rows(cls, basis: FourierBasis, X: Array, Y: Array, weight: float = 1) -> "Statistics":
-        # Taken about a row, so that a constant y has no spread at all, even from rounding.
-        mean = Y[0] + (Y - Y[0]).mean(0)
-        sums, size = sums_of_products(basis, X, Y - mean), len(basis.feature_nodes)
-        sums *= weight
-        gram, ones, projections = np.split(sums[:size], [size, size + 1], 1)
-        squares = np.diag(sums)[size + 1 :]
-        return cls(basis, weight * len(X), gram, ones[:, 0], mean, projections, squares)
+    def of_design(cls, design: Design) -> "Statistics":
+        rows, mean = design.rows, design.rows.mean
+        weights, Y = rows.weights, rows.Y - mean
+        columns = np.vstack([weights, weights * Y.T]).T
+        gram, sums = design.products(weights if rows.is_weighted else None, columns)
+        parts = gram, sums[:, 0], mean, sums[:, 1:], weights @ Y**2
+        return cls(design.basis, len(rows), float(weights.sum()), *parts)
 
     def update(self, data: Any, client: Any = None, *, progress: bool = True) -> "Statistics":
-        """New statistics that include the rows of `data` too. The arguments are `from_basis`'s."""
-        reducer = partial(self.of_chunk, self.basis, len(self.mean))
-        columns = Columns(self.basis.names, self.target_names)
-        added = reduce_chunks(reducer, data, columns, client, "Summing", progress)
+        """New statistics that include more rows, in one pass. These stay as they are.
+
+        :param data: as for `collect_statistics`, or an iterator of chunks.
+        :param client: a `dask.distributed.Client`, whose workers then reduce the chunks.
+        :param progress: show a bar once the pass has taken two seconds.
+        """
+        added = sum_rows(
+            Source(data, client, progress), self.basis, self.target_names, len(self.mean)
+        )
         return self if added is None else self + added
+
+    def scaled(self, factor: float) -> "Statistics":
+        """The sums with every row counted `factor` times."""
+        return replace(self, tally=None, **{name: factor * getattr(self, name) for name in _SUMS})
 
     def __add__(self, other: "Statistics") -> "Statistics":
         if not isinstance(other, Statistics):
@@ -104,17 +113,18 @@ class Statistics:
                 f"Y has {len(self.mean)} columns in some rows and {len(other.mean)} in others."
             )
         names = _common_names("X", self.basis.names, other.basis.names)
-        count, step = self.count + other.count, other.mean - self.mean
-        share = other.count / count
+        weight, step = self.weight + other.weight, other.mean - self.mean
+        share, dates = other.weight / weight, self.basis.dates or other.basis.dates
         shift = np.outer((1 - share) * other.feature_sums - share * self.feature_sums, step)
         return Statistics(
-            replace(self.basis, names=names),
-            count,
+            replace(self.basis, names=names, dates=dates),
+            self.count + other.count,
+            weight,
             self.gram + other.gram,
             self.feature_sums + other.feature_sums,
             self.mean + share * step,
             self.projections + other.projections + shift,
-            self.squares + other.squares + self.count * share * step**2,
+            self.squares + other.squares + self.weight * share * step**2,
             _common_names("Y", self.target_names, other.target_names),
             self.tally + other.tally if self.tally and other.tally else self.tally or other.tally,
         )
@@ -123,21 +133,24 @@ class Statistics:
         """The sums with each row counted once, however often it was given."""
         if (tally := self.tally) is None:
             return self
-        common, extra = tally.weights()
+        common, extra = tally.recount()
+        if common == 1 and not extra.any():
+            return replace(self, tally=None)
         if not common and tally.total < self.count:  # Sums from an old file have no tally.
             common, extra = 1, extra - tally.counts
-        sums = ("count", "gram", "feature_sums", "projections", "squares")
-        scaled = {} if common == 1 else {name: common * getattr(self, name) for name in sums}
-        total = replace(self, tally=None, **scaled) if common else None
-        for weight in np.unique(extra[np.abs(extra) > 1e-12])[::-1]:
-            rows = extra == weight
-            part = self.of_rows(self.basis, tally.X[rows], tally.Y[rows], weight)
+        total = self.scaled(common) if common else None
+        for factor in np.unique(extra[np.abs(extra) > 1e-12])[::-1]:
+            rows = tally.rows.take(np.flatnonzero(extra == factor))
+            part = self.of_rows(self.basis, rows).scaled(factor)
             total = part if total is None else total + part
         assert total is not None
         return replace(total, target_names=self.target_names)
 
     def output(self, column: int) -> "Statistics":
-        """The statistics of one column of Y."""
+        """The statistics of one column of Y.
+
+        :param column: its position.
+        """
         sums = {
             name: getattr(self, name)[..., [column]] for name in ("mean", "projections", "squares")
         }
@@ -147,31 +160,70 @@ class Statistics:
         return f"<Statistics of {self.count:,.0f} rows and {len(self.gram):,} features>"
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a `.npz` archive to exactly `path`. A failure leaves an earlier file as it was."""
-        sums = {name: getattr(self, name) for name in storage.SUM_SHAPES}
-        names = {"names": self.basis.names, "target_names": self.target_names}
-        tally = self.tally or Tally.empty(len(self.basis.lower), len(self.mean))
+        """Write a `.npz` archive. A failure leaves an earlier file as it was.
+
+        :param path: the file's exact name.
+        """
+        basis, width = self.basis, len(self.basis.lower)
+        names = {"names": basis.names, "target_names": self.target_names}
+        tally = self.tally or Tally.empty(width, len(self.mean))
+        parts = {name: getattr(tally, name) for name in ("size", "total", "keys", "counts")}
+        parts |= {name: getattr(tally.rows, name) for name in ("X", "Y", "weights")}
         storage.write(
             path,
-            self.basis.arrays()
-            | sums
+            basis.arrays()
+            | {name: getattr(self, name) for name in ("mean", *_SUMS)}
             | {key: np.array(labels or (), str) for key, labels in names.items()}
-            | {f"tally_{name}": value for name, value in vars(tally).items()},
+            | {f"tally_{name}": value for name, value in parts.items()}
+            | {"is_date": 1 * np.isin(range(width), basis.dates)},
         )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Statistics":
-        """What `save` wrote to `path`, in this release or an earlier one."""
+        """What `save` wrote, in this release or an earlier one.
+
+        :param path: the file's name.
+        """
         found = storage.read(path)
         names, targets = (
             tuple(map(str, found.get(key, ()))) or None for key in storage.NAME_SHAPES
         )
-        basis = FourierBasis(**{key: found[key] for key in storage.BASIS_SHAPES}, names=names)
+        keys = found.keys() & (storage.BASIS_SHAPES | storage.FACTOR_SHAPES)
+        dates = tuple(np.flatnonzero(found.get("is_date", ())).tolist())
+        basis = FourierBasis.of(**{key: found[key] for key in keys}, names=names, dates=dates)
         tally = None
         if found.get("tally_total"):
-            tally = Tally(*(found[key] for key in storage.TALLY_SHAPES))
+            size, total, row_keys, counts, X, Y = (found[key] for key in storage.TALLY_SHAPES)
+            rows = Rows(X, Y, found.get("tally_weights", np.ones(len(X))))
+            tally = Tally(size, total, row_keys, counts, rows)
         sums = {key: found[key] for key in storage.SUM_SHAPES}
-        return cls(basis, **sums, target_names=targets, tally=tally)
+        weight = found.get("weight", found["count"])
+        return cls(basis, **sums, weight=weight, target_names=targets, tally=tally)
+
+
+def sum_rows(
+    source: Source, basis: FourierBasis, names: Names = None, num_outputs: int | None = None
+) -> Statistics | None:
+    """One pass. `names` and `num_outputs` are those of Y, where they are known."""
+    columns = Columns(basis.names, names, basis.dates, (len(basis.lower), num_outputs))
+    return source.reduce(partial(_of_chunk, basis), columns, "Summing")
+
+
+def _of_chunk(basis: FourierBasis, chunk: Chunk) -> Statistics | None:
+    rows, places, columns = chunk.clean()
+    if not len(rows):
+        return None
+    is_outside = (basis.lower > rows.X.min(0)) | (basis.upper < rows.X.max(0))
+    for j in np.flatnonzero(is_outside & basis.margins.any(0)):
+        is_inside = (basis.lower[j] <= rows.X) & (basis.upper[j] >= rows.X)
+        fault = (
+            f", outside the range of the nodes, {basis.lower[j]:.12g} to {basis.upper[j]:.12g}"
+            f"{' days since 1970' * (j in basis.dates)}. Drop such rows, or collect the statistics "
+            "afresh with `bounds` that cover all rows to come."
+        )
+        chunk.check(is_inside | (np.arange(len(is_outside)) != j), rows.X, "X", fault, places)
+    sums = Statistics.of_rows(replace(basis, names=columns.X), rows)
+    return replace(sums, target_names=columns.Y, tally=Tally.of(rows, sample_size(len(sums.gram))))
 
 
 def _common_names(side: str, first: Names, second: Names) -> Names:

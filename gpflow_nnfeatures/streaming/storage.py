@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 
 FORMAT = "gpflow_nnfeatures.Statistics"
-VERSION = 2
-# Nodes, columns, terms, features, outputs and tallied rows are F, D, T, M, P and K.
+VERSION = 3
+# Nodes, columns, terms, cycles, features, outputs and tallied rows are F, D, T, C, M, P and K.
 BASIS_SHAPES = {
     "nodes": "FD",
     "terms": "F",
@@ -26,6 +26,7 @@ BASIS_SHAPES = {
     "upper": "D",
     "margins": "TD",
 }
+FACTOR_SHAPES = {"harmonics": "FC", "fundamentals": "CD", "powers": "TD", "pivots": "TD"}
 SUM_SHAPES = {
     "count": "",
     "gram": "MM",
@@ -43,7 +44,9 @@ TALLY_SHAPES = {
     "tally_X": "KD",
     "tally_Y": "KP",
 }
-SHAPES = {1: BASIS_SHAPES | SUM_SHAPES, 2: BASIS_SHAPES | SUM_SHAPES | NAME_SHAPES | TALLY_SHAPES}
+SHAPES = {1: BASIS_SHAPES | SUM_SHAPES}
+SHAPES[2] = SHAPES[1] | NAME_SHAPES | TALLY_SHAPES
+SHAPES[3] = SHAPES[2] | FACTOR_SHAPES | {"is_date": "D", "weight": "", "tally_weights": "K"}
 
 
 def write(path: str | os.PathLike[str], arrays: dict[str, Any]) -> None:

@@ -5,8 +5,6 @@ two tables A and B is then AᵀCB, where C counts the rows that have each pair o
 exact, and a row costs the narrower table's width in place of the product of both widths.
 """
 
-from collections.abc import Iterator
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +12,8 @@ from scipy.sparse import coo_array
 
 from ..inputs import Array
 from ..kernels.fourier_basis import FourierBasis
-from ..quadrature.rule import cos_and_sin
+from .rows import Rows
+from .sinusoids import sinusoid_blocks
 
 CELLS = 2**14  # A column has codes if this many equal cells keep its values apart.
 MAX_JOINT_CELLS = 2**18
@@ -39,12 +38,11 @@ class Coding(NamedTuple):
     """[K]: a row that has each code."""
 
 
-def tabulate(basis: FourierBasis, X: Array) -> tuple[list[Table], Array]:
+def tabulate(basis: FourierBasis, rows: Rows) -> tuple[list[Table], Array]:
     """Tables of the terms that gain from one, narrowest first, and a mask of the other nodes."""
-    sees, is_left = basis.margins > 0, np.ones(len(basis.margins), bool)
-    of_column, groups = cache(partial(_column_coding, X)), []
-    for term in np.argsort(-sees.sum(1), kind="stable") if len(X) >= MIN_ROWS else ():
-        if is_left[term] and (coding := _joint_coding(map(of_column, np.flatnonzero(sees[term])))):
+    sees, is_left, groups = basis.sees, np.ones(len(basis.margins), bool), []
+    for term in np.argsort(-sees.sum(1), kind="stable") if len(rows) >= MIN_ROWS else ():
+        if is_left[term] and (coding := _coding(rows, tuple(np.flatnonzero(sees[term])))):
             # Terms that see only some of these columns can share the table.
             members = is_left & (sees <= sees[term]).all(1)
             groups.append((members[basis.terms], coding))
@@ -54,39 +52,55 @@ def tabulate(basis: FourierBasis, X: Array) -> tuple[list[Table], Array]:
         return [], np.ones(len(basis.nodes), bool)
     tables = []
     for is_member, (codes, examples) in groups:
-        nodes = basis.nodes[is_member]
-        cosines, sines = cos_and_sin(nodes @ (X[examples] - basis.centre).T)
-        values = np.ascontiguousarray(np.vstack([cosines, sines[nodes.any(1)]]).T)
+        blocks = sinusoid_blocks(basis.subset(is_member), rows.X[examples])
+        values = np.ascontiguousarray(np.vstack([block.T for _, block in blocks]))
         tables.append(Table(np.flatnonzero(is_member[feature_nodes]), values, codes))
     return sorted(tables, key=lambda table: len(table.features)), is_left[basis.terms]
 
 
-def cross_products(narrow: Table, wide: Table) -> Array:
-    """The block of ΦᵀΦ with the wide table's features as rows."""
+def cross_products(narrow: Table, wide: Table, weights: Array | None) -> Array:
+    """The block of Φᵀ diag(weights) Φ with the wide table's features as rows."""
     shape = len(wide.values), len(narrow.values)
     if shape[0] * shape[1] <= len(wide.codes):
-        counts = np.bincount(wide.codes * shape[1] + narrow.codes, None, shape[0] * shape[1])
+        counts = np.bincount(wide.codes * shape[1] + narrow.codes, weights, shape[0] * shape[1])
         return wide.values.T @ (counts.reshape(shape) @ narrow.values)
-    counts = coo_array((np.ones(len(wide.codes)), (wide.codes, narrow.codes)), shape)
-    return wide.values.T @ (counts @ narrow.values)
+    weights = np.ones(len(wide.codes)) if weights is None else weights
+    return wide.values.T @ (coo_array((weights, (wide.codes, narrow.codes)), shape) @ narrow.values)
 
 
-def _column_coding(X: Array, column: int) -> Coding | None:
+def pair_forms(narrow: Table, wide: Table, block: Array) -> Array:
+    """[N]: for each row, its wide features × `block` × its narrow features."""
+    moved, count = wide.values @ block, len(wide.codes)
+    if len(moved) * len(narrow.values) <= 16 * count:  # BLAS is that much faster than a gather.
+        return (moved @ narrow.values.T)[wide.codes, narrow.codes]
+    parts = (slice(start, start + MAX_CODES // 8) for start in range(0, count, MAX_CODES // 8))
+    pairs = ((moved[wide.codes[rows]], narrow.values[narrow.codes[rows]]) for rows in parts)
+    return np.concatenate([np.einsum("ij,ij->i", *pair) for pair in pairs])
+
+
+def _coding(rows: Rows, columns: tuple[int, ...]) -> Coding | None:
+    """Of the combinations of values in these columns, unless those are too many."""
+    if columns and columns not in rows.codings:
+        if len(columns) == 1:
+            rows.codings[columns] = _column_coding(rows.X[:, columns[0]])
+        else:
+            first = _coding(rows, columns[:-1])
+            rows.codings[columns] = first and _joint_coding(first, _coding(rows, columns[-1:]))
+    return rows.codings.get(columns)
+
+
+def _column_coding(x: Array) -> Coding | None:
     """Equal cells find the distinct values ten times faster than a sort would."""
-    x = X[:, column]
     offsets = x - x.min()
     offsets *= CELLS / max(offsets.max(), 1e-300)
     coding = _renumbered(offsets.astype(np.intp))
     return coding if coding and np.array_equal(x[coding.examples].take(coding.codes), x) else None
 
 
-def _joint_coding(columns: Iterator[Coding | None]) -> Coding | None:
-    joint = next(columns)
-    for coding in columns:
-        if not (joint and coding) or len(joint.examples) * len(coding.examples) > MAX_JOINT_CELLS:
-            return None
-        joint = _renumbered(joint.codes * len(coding.examples) + coding.codes)
-    return joint
+def _joint_coding(first: Coding, second: Coding | None) -> Coding | None:
+    if not second or len(first.examples) * len(second.examples) > MAX_JOINT_CELLS:
+        return None
+    return _renumbered(first.codes * len(second.examples) + second.codes)
 
 
 def _renumbered(cells: Array) -> Coding | None:

@@ -7,9 +7,14 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from gpflow.kernels import (
+    Constant,
+    Cosine,
+    Linear,
     Matern12,
     Matern32,
     Matern52,
+    Periodic,
+    Product,
     RationalQuadratic,
     SquaredExponential,
     White,
@@ -17,7 +22,8 @@ from gpflow.kernels import (
 
 from gpflow_nnfeatures.inducing_variables.finite_rank import FiniteRankFeatures
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
-from gpflow_nnfeatures.kernels.quadrature import BudgetWarning, QuadratureKernel
+from gpflow_nnfeatures.kernels.fitted_nodes import BudgetWarning
+from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
 from gpflow_nnfeatures.quadrature import RULES
 
 X = np.random.default_rng(0).uniform(-1, 1, (40, 3))
@@ -58,6 +64,77 @@ def test_matches_the_kernel_and_follows_its_hyperparameters(kind, tolerance):
         changed.variance.assign(0.7)
         changed.lengthscales.assign(0.5)
     np.testing.assert_allclose(approximate(X), exact(X), atol=tolerance)
+
+
+def periodic(kind=SquaredExponential, period=0.7, columns=(0,)):
+    return Periodic(kind(1.3, 0.8, active_dims=list(columns)), period)
+
+
+def cosine(period):
+    return Cosine(1.5, period, active_dims=[0])
+
+
+PRODUCTS = {
+    "periodic": (lambda: periodic(Matern32) + periodic(RationalQuadratic, 0.4), 1e-5),
+    "periodic in two columns": (lambda: periodic(period=[0.7, 1.1], columns=[2, 0]), 1e-8),
+    "finite": (
+        lambda: Cosine(2.0, [0.5, 0.9, 3]) + Linear() * Linear([1, 2, 3]) + Constant(),
+        1e-12,
+    ),
+    "changing season": (lambda: periodic() * SquaredExponential(2.0, 3.0, active_dims=[0]), 1e-6),
+    "beats": (lambda: cosine(0.5) * cosine(0.8) * Matern52(active_dims=[0]), 1e-3),
+    "squared": (lambda: Product([periodic()] * 2), 1e-8),
+    "two stationary": (
+        lambda: Matern52(active_dims=[0]) * SquaredExponential(active_dims=[1]),
+        1e-2,
+    ),
+    "multiplied out": (
+        lambda: (
+            (Linear(active_dims=[1]) + Constant(2.0)) * (Matern52(active_dims=[2]) + periodic())
+        ),
+        1e-3,
+    ),
+    "subsets": (lambda: SparseANOVA([[1], [2]], SquaredExponential(2.0)) * periodic(), 1e-4),
+}
+
+
+@pytest.mark.usefixtures("no_shape_checks")
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_periods_slopes_and_products_match_stock_kernels_near_and_far(name):
+    exact, tolerance = PRODUCTS[name][0](), PRODUCTS[name][1]
+    kernel = QuadratureKernel.from_data(X, exact, 400, "equispaced", seed=0)
+    assert kernel.rank <= 400
+    for rows in (X, X + 30):
+        scale = np.abs(exact(rows)).max()
+        np.testing.assert_allclose(kernel(rows), exact(rows), atol=tolerance * scale, rtol=0)
+    K, features = kernel(MIXED).numpy(), kernel.feature_map(MIXED).numpy()
+    np.testing.assert_allclose(kernel.K_diag(MIXED), exact(MIXED, full_cov=False))
+    np.testing.assert_allclose(np.diag(K), kernel.K_diag(MIXED))
+    np.testing.assert_allclose(kernel(MIXED[None], MIXED[:5])[0], K[:, :5], atol=1e-12 * K.max())
+    assert np.linalg.eigvalsh(K - features @ features.T).min() > -1e-12 * K.max()
+
+
+def test_compiled_gradients_of_a_product_are_the_stock_kernels_even_in_the_period():
+    exact = PRODUCTS["changing season"][0]() + Linear(active_dims=[1]) * cosine(0.9)
+    kernel = QuadratureKernel.from_data(X, exact, 400, seed=0)
+
+    def gradients(kernel, rows):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(kernel(rows) * np.cos(np.arange(40)))
+        return tf.stack(tape.gradient(loss, kernel.trainable_variables))
+
+    signature = [tf.TensorSpec([None, 3], tf.float64)]
+    compiled = tf.function(lambda rows: gradients(kernel, rows), signature, jit_compile=True)
+    np.testing.assert_allclose(compiled(X), gradients(exact, X), atol=1e-5)
+    frozen = gpflow.utilities.freeze(pickle.loads(pickle.dumps(kernel)))
+    np.testing.assert_allclose(frozen(MIXED), kernel(MIXED))
+    assert frozen.basis == kernel.basis
+
+
+def test_too_few_harmonics_are_pointed_out():
+    with pytest.warns(BudgetWarning, match=r"9 features leave out \d+% .* Periodic") as caught:
+        QuadratureKernel.from_data(X[:, :1], Periodic(Matern12(lengthscales=0.02)), 9)
+    assert caught[0].filename == __file__
 
 
 def test_sums_match_on_the_data_and_are_exact_far_away(kernel):

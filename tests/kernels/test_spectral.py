@@ -6,16 +6,22 @@ from gpflow import kernels
 from scipy import integrate, special
 
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
-from gpflow_nnfeatures.kernels.spectral import SPECTRA, SpectralMeasure
+from gpflow_nnfeatures.kernels.spectral import SpectralMeasure, log_harmonics
+from gpflow_nnfeatures.kernels.terms import SPECTRA
 
 STOCK = [kind() for kind in SPECTRA] + [kernels.RationalQuadratic(alpha=a) for a in (3.0, 500.0)]
 
 
 def log_density(kernel, frequencies, dim, convert=np.asarray):
-    ones = np.ones(len(frequencies))
-    alpha = float(kernel.alpha.numpy()) if hasattr(kernel, "alpha") else 1.0
-    arguments = (ones.astype(int) - 1, frequencies**2, dim * ones, alpha * ones)
-    return np.asarray(SpectralMeasure(kernel, dim).log_density(*map(convert, arguments)))
+    measure, count = SpectralMeasure(kernel, dim), len(frequencies)
+    squares = np.outer(frequencies**2, np.ones(dim) / dim)
+    arguments = (
+        measure.scales.values(),
+        np.zeros(count, int),
+        squares,
+        np.full((count, 1), 1.0 * dim),
+    )
+    return np.asarray(measure.log_densities(*map(convert, arguments), None))
 
 
 @pytest.mark.parametrize("dim", [1, 2, 3])
@@ -31,6 +37,14 @@ def test_density_is_the_fourier_transform_of_the_stock_kernel(kernel, dim):
     np.testing.assert_allclose(log_density(kernel, frequencies, dim, tf.constant), found)
 
 
+@pytest.mark.parametrize("convert", [np.asarray, tf.constant])
+def test_harmonics_of_the_periodic_squared_exponential_are_bessel_functions(convert):
+    measure = SpectralMeasure(kernels.Periodic(kernels.RBF(lengthscales=0.2)), 1)
+    harmonics, values = np.arange(-3.0, 12), measure.scales.values()
+    found = log_harmonics(measure.cycles[0].factor, convert(values), convert(harmonics))
+    np.testing.assert_allclose(np.exp(found), special.ive(harmonics, 1 / 0.4**2), atol=2e-12)
+
+
 def test_terms_follow_columns_lengthscales_and_sums():
     anova = SparseANOVA([[1, 0], [2]], kernels.Matern12(5.0, [6.0, 7.0]), active_dims=slice(1, 4))
     anova.kernel.variance.assign([5.0, 8.0])
@@ -41,20 +55,22 @@ def test_terms_follow_columns_lengthscales_and_sums():
         + anova
     )
     measure = SpectralMeasure(kernel, 4)
-    values = measure.values().numpy()
-    np.testing.assert_allclose(values[measure.variance], [2, 3, 5, 8])
+    values = measure.scales.values().numpy()
+    np.testing.assert_allclose(np.exp(measure.log_variances(np.log(values))), [2, 3, 5, 8])
     np.testing.assert_allclose(
-        values[measure.lengthscales] * measure.sees,
+        values[measure.lengthscales] * measure.has_lengthscale,
         [[0.5, 0, 0, 0], [0, 2.5, 1.5, 0], [0, 7, 6, 0], [0, 0, 0, 6]],
     )
-    assert measure.spectrum(1, values).alpha == pytest.approx(9)
+    assert measure.terms[1].stationary[0].spectrum_at(values).alpha == pytest.approx(9)
 
 
 @pytest.mark.parametrize(
     ("kernel", "message"),
     [
-        (kernels.Linear(), "No spectral measure"),
-        (kernels.Cosine(), "No spectral measure"),
+        (kernels.Polynomial(), "No spectral measure"),
+        (kernels.Cosine() * kernels.White(), "No spectral measure"),
+        (kernels.Periodic(kernels.Matern32()), "one column as `active_dims`"),
+        (SparseANOVA([[0]], kernels.RBF()) * SparseANOVA([[1]], kernels.RBF()), "one SparseANOVA"),
         (kernels.Matern32() * kernels.Matern32(), "No spectral measure"),
         (SparseANOVA([[0]], kernels.Linear()), "No spectral measure"),
         (kernels.White(), "White alone"),

@@ -29,7 +29,7 @@ def assert_same():
     def check(found, expected):
         assert found.basis == expected.basis
         assert found.count == expected.count
-        for name in ("gram", "feature_sums", "mean", "projections", "squares"):
+        for name in ("weight", "gram", "feature_sums", "mean", "projections", "squares"):
             np.testing.assert_allclose(getattr(found, name), getattr(expected, name), 1e-12, 1e-10)
 
     return check

@@ -87,7 +87,7 @@ def test_the_sample_is_the_rows_of_least_key_with_their_true_counts(repeat):
         tally = Statistics.from_basis(in_chunks(data, rows, num_chunks), BASIS).tally
         np.testing.assert_array_equal(tally.keys[:8192], keys[:8192])
         np.testing.assert_array_equal(tally.counts[:8192], counts[:8192])
-        np.testing.assert_array_equal(hashes(tally.X, tally.Y), tally.keys)
+        np.testing.assert_array_equal(hashes(tally.rows.X, tally.rows.Y), tally.keys)
 
 
 def test_a_resample_keeps_the_share_of_a_common_value():

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
+from gpflow.kernels import Matern32
 
 from gpflow_nnfeatures.streaming import Statistics, collect_statistics
 
@@ -37,6 +38,16 @@ def test_dask_arrays_give_the_same_nodes_and_sums(kernel, client, assert_same):
     lazy = da.from_array(X, (500, 2)), da.from_array(y, 7000)
     expected = collect_statistics((X, y), kernel, 30, seed=5)
     assert_same(collect_statistics(lazy, kernel, 30, client, seed=5), expected)
+
+
+def test_weights_and_dates_may_be_dask_columns_too(data, client, assert_same):
+    days = pd.date_range("2020-01-01", periods=600, freq="h")
+    table = pd.DataFrame({"day": days, "y": data[1][:, 0], "w": np.arange(600) // 200})
+    lazy = dd.from_pandas(table, 4)
+    expected = collect_statistics((table[["day"]], table.y, table.w), Matern32(), 20)
+    found = collect_statistics((lazy[["day"]], lazy.y, lazy.w), Matern32(), 20, client)
+    assert (found.count, found.basis.dates) == (400, (0,))
+    assert_same(found, expected)
 
 
 def test_local_data_go_to_the_workers(data, statistics, client, assert_same):

@@ -72,7 +72,7 @@ def test_the_written_out_gradient_matches_differences(data):
         [[1], [1, 2]], Matern52(lengthscales=[1, 2])
     )
     statistics = collect_statistics((data[0], data[1] + data[0][:, :2]), kernel, 90)
-    prior = Prior.of(kernel, 3)
+    prior = Prior.of(kernel, statistics.basis.centre)
     theta = np.random.default_rng(0).uniform(-1, 0, len(prior.given))
     evidence = Evidence(statistics, prior)
     expected = approx_fprime(theta, lambda t: evidence(t).posterior.log_evidence, 1e-7)
@@ -82,13 +82,13 @@ def test_the_written_out_gradient_matches_differences(data):
 def test_the_average_information_matches_its_definition(data):
     X, Y = data[0][:60], data[1][:60] + data[0][:60, :2]
     kernel = SparseANOVA([[0], [1, 2]], Matern32())
-    statistics, prior = collect_statistics((X, Y), kernel, 40), Prior.of(kernel, 3)
+    statistics = collect_statistics((X, Y), kernel, 40)
+    prior = Prior.of(kernel, statistics.basis.centre)
     theta = np.random.default_rng(0).uniform(-1, 0, len(prior.given))
 
     def covariance(theta):
-        prior.measure.assign(np.exp(theta))
-        K = QuadratureKernel(prior.kernel, statistics.basis)(X).numpy()
-        return K + np.exp(theta[0]) * np.eye(len(X))
+        K = QuadratureKernel(prior.kernel_at(theta), statistics.basis)(X).numpy()
+        return K + np.exp(theta[-1]) * np.eye(len(X))
 
     K, steps = covariance(theta), 1e-5 * np.eye(len(theta))
     slopes = np.array([covariance(theta + step) - K for step in steps]) / 1e-5
@@ -157,8 +157,8 @@ def test_forecasts_follow_the_exact_gp_for_a_quarter_of_the_range(kind, trend):
     assert_forecasts_like_the_exact_gp(fit_streaming(data, kind(), 128), data, beyond(x))
 
 
-@pytest.mark.filterwarnings("ignore::gpflow_nnfeatures.BudgetWarning")
 def test_the_rise_of_co2_goes_on_beyond_the_rows():
+    warnings.simplefilter("ignore", BudgetWarning)
     readings = co2.load_pandas().data.dropna()[:"1995"]
     years = (readings.index.year + (readings.index.dayofyear - 1) / 365.25).to_numpy()
     data = np.c_[years, years % 1], readings.to_numpy()

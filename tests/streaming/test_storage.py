@@ -6,18 +6,38 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from gpflow.kernels import RBF, Linear, Periodic
 
 from gpflow_nnfeatures.streaming import Statistics, fit_streaming
 
 # Written once, by the first release. Never regenerate it: add a file for each new version.
 VERSION_1 = Path(__file__).parent / "fixtures" / "statistics_v1.npz"
 VERSION_2 = VERSION_1.with_name("statistics_v2.npz")  # Of `stored_rows` as tables, with 50 copies.
+VERSION_3 = VERSION_1.with_name("statistics_v3.npz")  # Of `dated_rows`, for `dated_kernel`.
 
 
 def stored_rows():
     i = np.arange(200)
     X = np.stack([i / 199, i * 0.618 % 1, i * 0.755 % 1], 1)
     return X, (10 + np.sin(4 * X[:, 0]) + X[:, 1] * X[:, 2] + 0.1 * np.cos(i**2))[:, None]
+
+
+def dated_rows():
+    i = np.arange(200)
+    y = i / 50 + np.sin(2 * np.pi * i / 7) * np.cos(i / 90) + 0.1 * np.cos(i**2)
+    return pd.DataFrame({"day": pd.date_range("2020-01-01", periods=200)}), y, 1.0 + i % 3
+
+
+def dated_kernel():
+    return Linear() + RBF() * Periodic(RBF(), 7.0)
+
+
+def test_a_version_3_file_still_knows_its_dates_weights_and_periods(assert_same):
+    stored, rows = Statistics.load(VERSION_3), dated_rows()
+    assert_same(stored, Statistics.from_basis(rows, stored.basis))
+    model = fit_streaming(stored.update(rows), dated_kernel())
+    assert model.num_data == 200
+    np.testing.assert_allclose(model.predict_f(rows[0])[0][:, 0], rows[1], atol=0.2)
 
 
 def test_a_version_1_file_still_means_the_same(kernel, assert_same):
@@ -64,7 +84,7 @@ def test_a_failed_save_leaves_the_earlier_file(statistics, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 3}, "version 3.*Upgrade"),
+        ({"version": 4}, "version 4.*Upgrade"),
         ({"format": "other"}, "not a file that Statistics.save wrote"),
         ({"gram": np.eye(3)}, "wrong shape"),
         ({"mean": [np.nan]}, "not finite"),

@@ -1,0 +1,92 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gpflow_nnfeatures.kernels.fourier_basis import FourierBasis
+from gpflow_nnfeatures.quadrature.sampling import graded, signed_steps
+from gpflow_nnfeatures.streaming.design import Design
+from gpflow_nnfeatures.streaming.rows import Rows
+from gpflow_nnfeatures.streaming.tables import tabulate
+
+ROWS = 6000
+
+
+def table_of_columns():
+    rng = np.random.default_rng(0)
+
+    def count(size):
+        return rng.integers(size, size=ROWS)
+
+    columns = {
+        "month": 1 + count(12),
+        "day": 1 + count(31),
+        "minute": count(1440),
+        "standardised": (count(900) - 450.3) / 261.7,
+        "timestamp": 1.7e9 + 3600 * count(200),
+        "constant": np.full(ROWS, 3),
+        "continuous": rng.normal(size=ROWS),
+        "nearly repeated": count(5) + 1e-9 * count(2),
+    }
+    return list(columns), np.column_stack(list(columns.values()))
+
+
+def random_basis(X, subsets, size):
+    rng, extent = np.random.default_rng(1), np.ptp(X, axis=0)
+    sees = np.array([np.isin(range(X.shape[1]), subset) for subset in subsets], float)
+    nodes = [rng.normal(size=(size, len(row))) * row * 9 / (1 + extent) for row in sees]
+    for part in nodes:
+        part[0] = 0
+    return FourierBasis.from_terms(
+        nodes, [np.zeros(size)] * len(sees), lower=X.min(0), upper=X.max(0), margins=sees
+    )
+
+
+@pytest.mark.parametrize(
+    ("subsets", "size", "tables", "terms_left"),
+    [
+        (["month", "day", "month+day", "minute", "standardised", "timestamp"], 12, 4, []),
+        (["continuous", "day", "minute+day", "constant", "day+continuous"], 12, 2, [0, 2, 4]),
+        (["nearly repeated", "month+day+constant", "minute+standardised"], 12, 1, [0, 2]),
+        (["month", "day", "minute"], 3, 0, [0, 1, 2]),
+    ],
+    ids=["all repeat", "mixed", "not quite", "too narrow to gain"],
+)
+def test_tables_give_the_products_of_the_definition(subsets, size, tables, terms_left):
+    names, X = table_of_columns()
+    basis = random_basis(X, [[names.index(name) for name in s.split("+")] for s in subsets], size)
+    rows = Rows(X, X[:, :1], np.ones(ROWS))
+    found, is_left = tabulate(basis, rows)
+    assert (len(found), np.unique(basis.terms[is_left]).tolist()) == (tables, terms_left)
+    assert_products_of_the_definition(basis, rows)
+
+
+@pytest.mark.parametrize("column", ["minute", "continuous"])
+def test_graded_lattices_with_cycles_and_slopes_give_the_products_of_the_definition(column):
+    names, X = table_of_columns()
+    X = X[:, [names.index(column), names.index("month")]]
+    envelope = graded(signed_steps(31), 2)[0] * 3 / np.ptp(X[:, 0])
+    points = [[[node, 0, k] for node in envelope for k in (1, 2, 3)], [[0, 0, 0]]]
+    margins, powers = np.array([[1.0, 0], [0, 0]]), np.array([[0, 1], [2, 0]])
+    basis = FourierBasis.from_terms(
+        points, [np.zeros(93), np.zeros(1)], lower=X.min(0), upper=X.max(0), margins=margins
+    )
+    basis = replace(basis, fundamentals=np.array([[0.07, 0]]), powers=powers, pivots=0.5 * powers)
+    heights = np.c_[X[:, 1] - 0.5, (X[:, 0] - 1) ** 2]
+    assert_products_of_the_definition(basis, Rows(X, X, np.ones(ROWS)), heights / heights.max(0))
+
+
+def assert_products_of_the_definition(basis, rows, heights=None):
+    frequencies = basis.nodes + basis.harmonics @ basis.fundamentals
+    rng, angles = np.random.default_rng(2), (rows.X - basis.centre) @ frequencies.T
+    Phi = np.hstack([np.cos(angles), np.sin(angles[:, frequencies.any(1)])])
+    if heights is not None:
+        Phi *= heights[:, basis.terms[basis.feature_nodes]]
+    design, Y, w = Design(basis, rows), rng.normal(size=(ROWS, 2)), rng.normal(size=(len(Phi.T), 2))
+    for weights in (None, 0.3 + rng.normal(size=ROWS)):
+        gram, sums = design.products(weights, Y)
+        expected = Phi.T @ Phi if weights is None else Phi.T * weights @ Phi
+        np.testing.assert_allclose(gram, expected, rtol=0, atol=1e-9)
+        np.testing.assert_allclose(sums, Phi.T @ Y, rtol=0, atol=1e-9)
+    np.testing.assert_allclose(design.times(w), Phi @ w, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(design.forms(w @ w.T), np.sum((Phi @ w) ** 2, 1), atol=1e-10)
