@@ -54,7 +54,9 @@ def _stable_order(values: Array) -> Array:
     return np.argsort(ranks.astype(np.min_scalar_type(len(values))), kind="stable")
 
 
-def missed_detail(rows: Rows, residuals: Array, walks: list[Walk]) -> MissedDetail | None:
+def missed_detail(
+    rows: Rows, residuals: Array, walks: list[Walk], least_noise: float
+) -> MissedDetail | None:
     """The walk along which neighbouring residuals agree most, if they clearly do.
 
     Neighbouring rows share no noise, so what their residuals share is signal. This test sees even
@@ -66,8 +68,9 @@ def missed_detail(rows: Rows, residuals: Array, walks: list[Walk]) -> MissedDeta
     squares = residuals[walks[0].rows] ** 2
     if squares.mean() <= NEGLIGIBLE * np.mean(rows.weights[:, None] * (rows.Y - rows.mean) ** 2):
         return None
+    total = max(squares.sum(), least_noise * squares.size)
     worst = max(
-        MissedDetail(np.sum(residuals[order[1:]] * residuals[order[:-1]]) / squares.sum(), axes)
+        MissedDetail(np.sum(residuals[order[1:]] * residuals[order[:-1]]) / total, axes)
         for axes, order in walks
     )
     return worst if worst.share > 0.1 + 3 / np.sqrt(len(squares)) else None

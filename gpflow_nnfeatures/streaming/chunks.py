@@ -22,7 +22,7 @@ from ..inputs import (
     select_columns,
     take_rows,
 )
-from .rows import Rows, check_dates
+from .rows import Rows, Support, check_dates
 
 CHUNK_ROWS, CHUNK_ENTRIES = 2**16, 2**23
 PROGRESS_DELAY = 2  # Seconds.
@@ -37,8 +37,7 @@ class Columns(NamedTuple):
     dates: tuple[int, ...] | None = None
     """The columns of X that may hold dates, once that is known."""
     widths: tuple[int | None, int | None] = (None, None)
-    support: Callable[[Array], tuple[Array, str]] | None = None
-    """Tells which entries of Y the likelihood allows, and the fault of the others."""
+    support: Support | None = None
 
     def meeting(self, X: Any, Y: Any, *_: Any) -> "Columns":
         return self._replace(X=self.X or column_names(X), Y=self.Y or column_names(Y))

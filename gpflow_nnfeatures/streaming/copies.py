@@ -8,6 +8,7 @@ Each row gets a key from its values. A tally keeps the distinct rows of least ke
 random sample with exact counts however the data are cut or ordered, and the most repeated rows.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -83,6 +84,17 @@ class Tally:
         first, counts = _merged(keys, np.r_[self.counts, other.counts], size, "stable")
         rows = (self.rows + other.rows).take(first)
         return Tally(size, self.total + other.total, keys[first], counts, rows)
+
+    def once(self, total: Any, of_rows: Callable[[Rows], Any], is_discrete: bool = False) -> Any:
+        """A sum over all rows, with each counted once. It has a `count`, `scaled` and `+`."""
+        common, extra = self.recount(is_discrete)
+        if not common and self.total < total.count:  # Sums from an old file have no tally.
+            common, extra = 1, extra - self.counts
+        total = total.scaled(common) if common else None
+        for factor in np.unique(extra[np.abs(extra) > 1e-12])[::-1]:
+            part = of_rows(self.rows.take(np.flatnonzero(extra == factor))).scaled(factor)
+            total = part if total is None else total + part
+        return total
 
     def recount(self, is_discrete: bool = False) -> Recount:
         """For labels or counts, `is_discrete`, rows at an x that has replicates are all real."""

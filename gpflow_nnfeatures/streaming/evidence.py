@@ -11,6 +11,7 @@ The curvature comes almost free, as the average information ½ μᵢ (I − B⁻
 indefinite, and Newton's method with it needs half the steps of L-BFGS.
 """
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -175,7 +176,9 @@ class Evidence:
             promise = fit.gradient @ step
             if promise < tolerance:
                 break
-            trial = self(np.clip(fit.theta + step, lower, upper))
+            trial = fit
+            with suppress(np.linalg.LinAlgError):  # Sites of negative precision allow only some θ.
+                trial = self(np.clip(fit.theta + step, lower, upper))
             gain = trial.posterior.log_evidence - fit.posterior.log_evidence
             reach = min(2 * reach, 8) if gain > promise / 4 else min(reach, np.abs(step).max()) / 3
             fit = trial if gain > 0 else fit

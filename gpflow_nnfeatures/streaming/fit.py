@@ -1,6 +1,8 @@
-"""From rows to statistics, and from statistics to an SVGP."""
+"""From rows or statistics to an SVGP."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gpflow
@@ -10,18 +12,20 @@ from gpflow.likelihoods import Gaussian, Likelihood
 from scipy import linalg
 
 from ..inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
-from ..inputs import Array, Seed
+from ..inputs import Array, Seed, check_count
 from ..kernels.fitted_nodes import check_budget
 from ..kernels.fourier_basis import FourierBasis
 from ..kernels.quadrature import QuadratureKernel, check_terms
 from ..models import FittedSVGP
 from .budget import check_weakest_features, report_missed_detail
 from .chunks import Source
-from .evidence import Evidence, Fit
+from .evidence import TOLERANCE, Evidence, Fit
 from .nodes import Search
+from .observations import Observations, observations_for
+from .passes import fit_by_passes
 from .periods import refine_periods, with_periods_of
 from .prior import Prior, log_noise_limits
-from .rows import DatedReader
+from .rows import StreamReader, Support
 from .statistics import Statistics, sum_rows
 from .survey import MAX_FEATURES, Survey, take_survey
 
@@ -38,11 +42,43 @@ def fit_streaming(
     bounds: Any = None,
     seed: Seed = 0,
     progress: bool = True,
+    max_passes: int = 200,
 ) -> FittedSVGP:
-    """Gaussian regression on any number of rows, in the data's own units."""
+    """Regression, classification or counts on any number of rows, in the data's own units.
+
+    The kernel is replaced by a few hundred sinusoids, so that a pass over the rows leaves only
+    sums of their products. With Gaussian noise, one such pass gives the exact evidence at any
+    hyperparameters, and the exact posterior. Other likelihoods take a few weighted passes to the
+    maximum of the ELBO. The result is an SVGP whose `.kernel.kernel` has the learned values.
+
+    :param data: a pair (X, Y) or a triple (X, Y, weights) of arrays, DataFrames, memory maps or
+        Dask collections. Or an object that yields those each time that it is iterated over. Or,
+        with Gaussian noise, the result of `collect_statistics`. Tables are read by column name,
+        and dates as by `as_days`. A row that is given several times counts once, unless the table
+        is so discrete that chance explains it.
+    :param kernel: any that `QuadratureKernel.from_data` takes. It gives the form of the prior and
+        is not changed. Trainable variances and lengthscales start from the data, with one for each
+        column, and a trainable period is refined by up to a tenth. The others keep their values.
+    :param num_features: the most features to use. A pass takes N·M² operations.
+    :param client: a `dask.distributed.Client`, whose workers then reduce the chunks.
+    :param likelihood: GPflow's Gaussian, which is the default, Bernoulli, Poisson or StudentT. It
+        is not changed. A row's weight divides a Gaussian's variance or a StudentT's squared scale,
+        and multiplies the log likelihood of a label or a count.
+    :param bounds: (lower, upper), each a number or date per column: a range to cover beside that
+        of the rows.
+    :param seed: of the subsample from which the nodes are chosen.
+    :param progress: show a bar once a pass has taken two seconds.
+    :param max_passes: after this many weighted passes without convergence, raise a RuntimeError.
+    """
+    if isinstance(client, Likelihood):  # Without Dask, it is the natural fourth argument.
+        client, likelihood = None, client
+    source = Source(data, client, progress)
+    if observations := observations_for(likelihood):
+        check_count(max_passes, "max_passes")
+        return _fit_passes(source, kernel, num_features, observations, bounds, seed, max_passes)
     limits = log_noise_limits(likelihood)
     if not isinstance(data, Statistics):
-        data, prior = _collect(Source(data, client, progress), kernel, num_features, bounds, seed)
+        data, prior = _collect(source, kernel, num_features, bounds, seed)
     elif bounds is not None or not (num_features or np.inf) >= len(data.gram):
         raise ValueError("Statistics come with their nodes: leave num_features and bounds out.")
     else:
@@ -80,14 +116,41 @@ def _collect(
 ) -> tuple[Statistics, Prior]:
     survey = take_survey(source, num_features, bounds, seed)
     distinct = survey.without_copies()
-    prior = _prior_for_rows(kernel, distinct, num_features)
-    basis, missed = Search(distinct, prior, num_features).choose()
-    report_missed_detail(basis, missed)
+    prior = _prior_for_rows(kernel, num_features, distinct)
+    search = Search(distinct, prior, num_features)
+    plan, missed = search.choose()
+    report_missed_detail(basis := search.nodes_of(plan), missed)
     statistics = sum_rows(source, basis, survey.columns.Y, survey.rows.Y.shape[1])
     return survey.same_rows(statistics), prior
 
 
-def _prior_for_rows(kernel: Kernel, survey: Survey, num_features: int) -> Prior:
+def _fit_passes(
+    source: Source,
+    kernel: Kernel,
+    num_features: Any,
+    observations: Observations,
+    bounds: Any,
+    seed: Seed,
+    max_passes: int,
+) -> FittedSVGP:
+    if isinstance(source.data, Statistics):
+        raise ValueError(
+            "Statistics serve only a Gaussian likelihood: under any other, a row's weight depends "
+            "on the fit. Pass the rows themselves, the old ones with the new."
+        )
+    survey = take_survey(source, num_features, bounds, seed, observations)
+    prior_for = partial(_prior_for_rows, kernel, num_features)
+    belief, prior, missed = fit_by_passes(
+        source, survey, observations, prior_for, num_features, max_passes
+    )
+    sites = replace(belief.sites, target_names=survey.columns.Y)
+    report_missed_detail(sites.basis, missed)
+    check_weakest_features(sites, belief.fit, prior.measure)
+    likelihood = observations.fitted(belief.scale)
+    return _model(sites, prior, [belief.fit], likelihood, observations.support)
+
+
+def _prior_for_rows(kernel: Kernel, num_features: int, survey: Survey) -> Prior:
     prior = Prior.of(kernel, (survey.lower + survey.upper) / 2)
     if (width := prior.measure.has_lengthscale.sum(1).max()) > MAX_TERM_COLUMNS:
         raise ValueError(
@@ -118,9 +181,12 @@ def _gaussian_model(statistics: Statistics, prior: Prior, noise_limits: Array) -
     if noise_limits.shape[1] not in (1, outputs):
         raise ValueError(f"The likelihood has {noise_limits.shape[1]} variances, and Y {outputs}.")
     least, most = np.broadcast_to(noise_limits, (2, outputs))
+    tolerance = max(TOLERANCE, 1e-6 * statistics.count)
     for output in range(outputs):
         own = statistics.output(output)
-        fits.append(Evidence(own, prior.with_noise(least[output], most[output])).maximise())
+        fits.append(
+            Evidence(own, prior.with_noise(least[output], most[output])).maximise(tolerance)
+        )
         check_weakest_features(own, fits[-1], prior.measure)
     noises = np.where(least < most, [fit.noise for fit in fits], np.exp(least))
     # The default bound of 1e-6 would be too high for targets in small units.
@@ -130,12 +196,16 @@ def _gaussian_model(statistics: Statistics, prior: Prior, noise_limits: Array) -
 
 
 def _model(
-    statistics: Statistics, prior: Prior, fits: Sequence[Fit], likelihood: Likelihood
+    statistics: Statistics,
+    prior: Prior,
+    fits: Sequence[Fit],
+    likelihood: Likelihood,
+    support: Support | None = None,
 ) -> FittedSVGP:
     basis, single = statistics.basis, len(fits) == 1
     kernels = [QuadratureKernel(prior.kernel_at(fit.theta), basis) for fit in fits]
     return FittedSVGP(
-        DatedReader(len(basis.lower), basis.names, statistics.target_names, basis.dates),
+        StreamReader(len(basis.lower), basis.names, statistics.target_names, basis.dates, support),
         kernels[0] if single else gpflow.kernels.SeparateIndependent(kernels),
         likelihood,
         (FiniteRankFeatures if single else SharedFiniteRankFeatures)(len(statistics.gram)),

@@ -51,7 +51,8 @@ class Search:
         self.spread = spreads.mean() or 1.0
         Y *= np.sqrt(self.spread / np.where(spreads > 0, spreads, self.spread))
         self.survey = replace(survey, rows=replace(rows, Y=Y, weights=weights))
-        self.prior, self.num_features = prior, num_features
+        self.prior = prior.with_noise(*prior.limits[:, -1] - np.log(rows.weights.mean()))
+        self.num_features = num_features
         self.least = check_budget(num_features, measure).sum()
         # Periodic measures its lengthscale along π·x/period, so a cycle is π long.
         extents = np.r_[survey.extent, np.full(len(measure.cycles), np.pi)]
@@ -92,7 +93,7 @@ class Search:
             trials.append(self.attempt(self.guess(2)._replace(budget=few)))
         if (twins := self.prior.measure.twins()).any():  # They are there to take different scales.
             trials.append(self.attempt(self.guess(np.where(twins.any(0) & ~twins.any(1), 80, 3))))
-        return _best(*trials)
+        return best_of(*trials)
 
     def residuals(self, trial: Trial, fit: Fit | None = None) -> Array:
         rows = self.survey.rows
@@ -104,7 +105,8 @@ class Search:
         return walks_through(self.survey, fundamentals, self.varying)
 
     def review(self, trial: Trial) -> tuple[Plan, MissedDetail | None]:
-        missed = missed_detail(self.survey.rows, self.residuals(trial), self.walks)
+        least_noise = np.exp(self.prior.limits[0, -1])
+        missed = missed_detail(self.survey.rows, self.residuals(trial), self.walks, least_noise)
         detail = missed.share if missed else 0
         return Plan(
             trial.fit.theta, _novelty(trial, self.survey), detail, self.num_features
@@ -122,14 +124,15 @@ class Search:
         is_column = self.axes < len(self.survey.lower)
         return bool(np.any(is_column & (grown > trial.plan.theta[self.lengthscales] + 0.5)))
 
-    def improved(self) -> tuple[Trial, Plan, MissedDetail | None]:
+    def improved(self, best: Trial) -> tuple[Trial, Plan, MissedDetail | None]:
         """The best trial of a few rounds, the plan that follows from it, and what it missed."""
-        best = self.first_trial()
         plan, missed = self.review(best)
         for done in range(MAX_ROUNDS):
             trial = self.attempt(plan, plan.theta)
             if missed:
-                trial = _best(trial, self.attempt(self.stretched(plan, missed.axes, 40 * 2**done)))
+                trial = best_of(
+                    trial, self.attempt(self.stretched(plan, missed.axes, 40 * 2**done))
+                )
             gain = trial.score - best.score
             if _has_lost_signal(trial, best):
                 plan = best.plan._replace(budget=self.num_features)
@@ -139,22 +142,28 @@ class Search:
                 break
         return best, plan, missed
 
-    def choose(self) -> tuple[FourierBasis, MissedDetail | None]:
-        best, plan, missed = self.improved()
-        # The last fit starts afresh, and may find a longer lengthscale. Rehearse it where the
+    def choose(self, hint: Array | None = None) -> tuple[Plan, MissedDetail | None]:
+        """`hint` is the θ of an earlier fit. With one, the last fit is to start from the plan."""
+        if hint is None:
+            best, plan, missed = self.improved(self.first_trial())
+        else:
+            theta = np.append(hint[:-1], np.log(self.spread / 4))
+            plan = Plan(theta, np.ones(len(self.varying)), 0, self.num_features)
+            best, plan, missed = self.improved(self.attempt(plan, theta))
+        # The last fit is more thorough, and may find a longer lengthscale. Rehearse it where the
         # subsample is all there is, and where terms on the same axes can swap their parts.
         safe, is_rehearsed = plan, self.survey.is_whole or self.prior.measure.twins().any()
         for _ in range(MAX_ROUNDS * int(is_rehearsed)):
-            trial = self.attempt(plan, is_rough=False)
+            trial = self.attempt(plan, None if hint is None else plan.theta, is_rough=False)
             if _has_lost_signal(trial, best):
-                return self.nodes_of(safe), missed
+                return safe, missed
             if not self.has_outgrown(trial):
                 break
             safe, plan = plan, self.review(trial)[0]
-        return self.nodes_of(plan), missed
+        return plan, missed
 
 
-def _best(*trials: Trial) -> Trial:
+def best_of(*trials: Trial) -> Trial:
     return max(trials, key=lambda trial: trial.score)
 
 

@@ -1,13 +1,27 @@
 """Clean rows, and the reading of a user's columns by which a fit and its model get them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ..inputs import Array, dates_as_days, select_columns
+from ..inputs import Array, check_entries, dates_as_days, select_columns
 from ..models import Reader
+
+Support = Callable[[Array], tuple[Array, str]]
+"""Tells which entries of Y a likelihood allows, and the fault of the others."""
+
+
+def labels(Y: Array) -> tuple[Array, str]:
+    fault = ", and Bernoulli takes only 0 and 1. Pass booleans, such as `y == label`."
+    return (Y == 0) | (Y == 1), fault
+
+
+def counts(Y: Array) -> tuple[Array, str]:
+    fault = ", and Poisson takes only whole numbers from 0. Pass the counts themselves."
+    return (Y >= 0) & (np.round(Y) == Y), fault
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,16 +55,24 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class DatedReader(Reader):
-    """Reads dates and time spans as days."""
+class StreamReader(Reader):
+    """Reads dates and time spans as days, and refuses targets that the likelihood cannot have."""
 
     dates: tuple[int, ...] = ()
+    support: Support | None = None
 
     def inputs(self, X: Any, name: str = "X", first_row: int = 0) -> Any:
         if not tf.is_tensor(X):
             X, dates = dates_as_days(select_columns(X, self.names, name))
             check_dates(dates, self.dates, name)
         return super().inputs(X, name, first_row)
+
+    def targets(self, Y: Any, name: str = "Y") -> Any:
+        Y = super().targets(Y, name)
+        if self.support and isinstance(Y, np.ndarray) and Y.ndim == 2:
+            is_allowed, fault = self.support(Y)
+            check_entries(is_allowed, Y, name, fault)
+        return Y
 
 
 def check_dates(found: tuple[int, ...], expected: tuple[int, ...], name: str) -> None:

@@ -97,8 +97,12 @@ class Statistics:
         return self if added is None else self + added
 
     def scaled(self, factor: float) -> "Statistics":
-        """The sums with every row counted `factor` times."""
-        return replace(self, tally=None, **{name: factor * getattr(self, name) for name in _SUMS})
+        """The sums with every row counted several times, or less than once. They hold no rows.
+
+        :param factor: how many times.
+        """
+        sums = {} if factor == 1 else {name: factor * getattr(self, name) for name in _SUMS}
+        return replace(self, tally=None, **sums)
 
     def __add__(self, other: "Statistics") -> "Statistics":
         if not isinstance(other, Statistics):
@@ -131,19 +135,9 @@ class Statistics:
 
     def without_copies(self) -> "Statistics":
         """The sums with each row counted once, however often it was given."""
-        if (tally := self.tally) is None:
+        if self.tally is None:
             return self
-        common, extra = tally.recount()
-        if common == 1 and not extra.any():
-            return replace(self, tally=None)
-        if not common and tally.total < self.count:  # Sums from an old file have no tally.
-            common, extra = 1, extra - tally.counts
-        total = self.scaled(common) if common else None
-        for factor in np.unique(extra[np.abs(extra) > 1e-12])[::-1]:
-            rows = tally.rows.take(np.flatnonzero(extra == factor))
-            part = self.of_rows(self.basis, rows).scaled(factor)
-            total = part if total is None else total + part
-        assert total is not None
+        total = self.tally.once(self, partial(self.of_rows, self.basis))
         return replace(total, target_names=self.target_names)
 
     def output(self, column: int) -> "Statistics":

@@ -103,7 +103,12 @@ class Survey:
 
 
 def take_survey(
-    source: Source, num_features: int, bounds: Any, seed: Seed, support: Any = None, least: int = 0
+    source: Source,
+    num_features: int,
+    bounds: Any,
+    seed: Seed,
+    observations: Any = None,
+    least: int = 0,
 ) -> Survey:
     """Its subsample suits the features and has `least` rows, and its box covers `bounds`."""
     require_float64()
@@ -119,9 +124,15 @@ def take_survey(
         )
     key = int(np.random.default_rng(seed).integers(2**63))
     of_chunk = partial(Survey.of_chunk, max(sample_size(num_features), least), key)
-    survey = source.reduce(of_chunk, Columns(support=support), "Surveying")
+    survey = source.reduce(
+        of_chunk, Columns(support=observations and observations.support), "Surveying"
+    )
     if survey is None:
         raise ValueError("data has no rows, or none with a weight above zero.")
+    if observations and (width := survey.rows.Y.shape[1]) > 1:
+        raise ValueError(
+            f"Y has {width} columns, and this likelihood takes one. Fit each on its own."
+        )
     if bounds is None:
         return survey
     box = np.vstack(

@@ -10,8 +10,9 @@ import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
 from gpflow.kernels import Matern32
+from gpflow.likelihoods import Poisson
 
-from gpflow_nnfeatures.streaming import Statistics, collect_statistics
+from gpflow_nnfeatures.streaming import Statistics, collect_statistics, fit_streaming
 
 
 @pytest.fixture(scope="module")
@@ -48,6 +49,18 @@ def test_weights_and_dates_may_be_dask_columns_too(data, client, assert_same):
     found = collect_statistics((lazy[["day"]], lazy.y, lazy.w), Matern32(), 20, client)
     assert (found.count, found.basis.dates) == (400, (0,))
     assert_same(found, expected)
+
+
+def test_weighted_passes_give_the_model_that_one_process_gives(client):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 6, 10_000)  # More than the subsample holds.
+    y = rng.poisson(np.exp(np.sin(x)))
+    lazy = da.from_array(x, 3000), da.from_array(y, 4000)
+    found, expected = (
+        fit_streaming(source, Matern32(), 30, workers, likelihood=Poisson()).predict_f(x[:50])
+        for source, workers in [(lazy, client), ((x, y), None)]
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-8)
 
 
 def test_local_data_go_to_the_workers(data, statistics, client, assert_same):
