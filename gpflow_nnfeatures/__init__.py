@@ -10,7 +10,14 @@ from .inducing_variables.neurons import NeuronFeatures
 from .inducing_variables.quadrature import QuadratureFeatures
 from .inputs import as_days
 from .networks import from_network, kernel_ridge, neurons_from_layer, nystrom_residual, to_network
-from .streaming import BudgetWarning, Statistics, collect_statistics, fit_streaming
+from .streaming import (
+    BudgetWarning,
+    Statistics,
+    choose_subsets,
+    collect_statistics,
+    fit_streaming,
+    predict_terms,
+)
 
 __all__ = [
     "BudgetWarning",
@@ -21,6 +28,7 @@ __all__ = [
     "Statistics",
     "activations",
     "as_days",
+    "choose_subsets",
     "collect_statistics",
     "covariances",
     "diagnose",
@@ -33,6 +41,7 @@ __all__ = [
     "nystrom_residual",
     "plotting",
     "posteriors",
+    "predict_terms",
     "quadrature",
     "to_network",
     "to_neurons",

@@ -1,5 +1,6 @@
 """Pictures of features and fits. Each function draws on `ax`, or on new axes, and returns them."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,14 +12,18 @@ from .expansions.layers import TAPER
 from .expansions.ridge import ridge_expansion
 from .inducing_variables.neurons import NeuronFeatures
 from .inducing_variables.quadrature import WaveFeatures
-from .inputs import Array
+from .inputs import Array, subsample
 from .inspection import leaves, profiles, spectra
+from .kernels.fourier_basis import FourierBasis
 from .kernels.quadrature import QuadratureKernel
 from .models import on_matrices
 from .quadrature import Rule
+from .streaming.additive import TermPosterior, kernel_of, predict_terms, rows_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+MAX_MARKERS = {1: 2000, 2: 300}  # By the number of columns. More would hide the fit.
 
 
 def _axes(ax: "Axes | None", **labels: str) -> "Axes":
@@ -41,7 +46,14 @@ def _neurons(model: GPModel) -> tuple[NeuronFeatures, Kernel]:
 
 
 def plot_spectrum(model: GPModel, max_degree: int = 10, ax: "Axes | None" = None) -> "Axes":
-    """The kernel's cₙ beside the neurons' sₙ. A missing bar is a degree that one of them lacks."""
+    """The kernel's series cₙ beside the neurons' sₙ. A missing bar is a degree that one lacks.
+
+    Neurons can learn only the degrees that both have.
+
+    :param model: a sparse model with `NeuronFeatures`.
+    :param max_degree: the last degree to draw.
+    :param ax: Matplotlib axes to draw on.
+    """
     c, s = spectra(*_neurons(model), max_degree)
     ax = _axes(ax, xlabel="degree", ylabel="share of the series", yscale="log")
     degrees = np.arange(max_degree + 1)
@@ -53,7 +65,12 @@ def plot_spectrum(model: GPModel, max_degree: int = 10, ax: "Axes | None" = None
 
 
 def plot_activations(model: GPModel, count: int = 12, ax: "Axes | None" = None) -> "Axes":
-    """The leading neuron of the first `count` features as the model uses it, each of height 1."""
+    """The shape of each feature's leading neuron as the model uses it, scaled to height 1.
+
+    :param model: a sparse model with `NeuronFeatures`.
+    :param count: how many features to draw.
+    :param ax: Matplotlib axes to draw on.
+    """
     neurons, kernel = _neurons(model)
     on_sphere = ridge_expansion(kernel, neurons.W.shape[1]).sphere_dim is not None
     t = np.linspace(-1, 1, 201) * (1 if on_sphere else 3)
@@ -64,16 +81,26 @@ def plot_activations(model: GPModel, count: int = 12, ax: "Axes | None" = None) 
     return ax
 
 
-def plot_nodes(source: Any, columns: tuple[int, int] = (0, 1), ax: "Axes | None" = None) -> "Axes":
-    """The nodes of a rule, a QuadratureKernel or QuadratureFeatures, with area for weight.
+def plot_nodes(
+    source: Any, columns: tuple[int, int] | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The frequencies that features are made of, with area for weight.
 
-    One-dimensional nodes are drawn against their weights.
+    Nodes that vary in one column alone are drawn against their weights.
+
+    :param source: a rule, a QuadratureKernel, or the QuadratureFeatures of one exact kernel.
+    :param columns: the two to draw. By default, those that most nodes use together.
+    :param ax: Matplotlib axes to draw on.
     """
     nodes, weights = _nodes_and_weights(source)
-    is_flat = nodes.shape[1] == 1
-    x, y = (nodes[:, 0], weights) if is_flat else nodes[:, list(columns)].T
-    ylabel = "weight" if is_flat else f"frequency in column {columns[1]}"
-    ax = _axes(ax, xlabel=f"frequency in column {columns[0]}", ylabel=ylabel)
+    shown = _busiest_columns(nodes) if columns is None or nodes.shape[1] == 1 else list(columns)
+    # The nodes of terms on other columns would pile up at the origin.
+    is_kept = nodes[:, shown].any(1) | ~nodes.any(1) | isinstance(source, Rule)
+    nodes, weights = nodes[is_kept], weights[is_kept]
+    is_stacked = isinstance(source, WaveFeatures) and source.nodes.shape[0] > 1
+    labels = [f"frequency in column {j}{' of each subset' * is_stacked}" for j in shown]
+    ax = _axes(ax, xlabel=labels[0], ylabel=[*labels, "weight"][1])
+    x, y = [*nodes[:, shown].T, weights][:2]
     areas = 4 + 120 * np.abs(weights) / np.abs(weights).max() * (np.ptp(weights) > 0)
     for keep, label, colour in [(weights >= 0, "positive", "C0"), (weights < 0, "negative", "C3")]:
         if keep.any():
@@ -83,11 +110,19 @@ def plot_nodes(source: Any, columns: tuple[int, int] = (0, 1), ax: "Axes | None"
     return ax
 
 
+def _busiest_columns(nodes: Array) -> list[int]:
+    is_used = 1.0 * (nodes != 0)
+    counts, together = is_used.sum(0), np.triu(is_used.T @ is_used, 1)
+    if together.any():
+        return list(divmod(int(together.argmax()), len(counts)))
+    return sorted(np.argsort(-counts, kind="stable")[: 1 + (np.count_nonzero(counts) > 1)].tolist())
+
+
 def _nodes_and_weights(source: Any) -> tuple[Array, Array]:
     if isinstance(source, Rule):
         return source.nodes, source.weights
     if isinstance(source, QuadratureKernel):
-        return source.nodes.numpy(), np.exp(source.log_weights())
+        return source.basis.frequencies, np.exp(source.log_weights())
     if isinstance(source, WaveFeatures):
         nodes = np.vstack(source.nodes.numpy() * source.scales[0].numpy()[:, None])
         return nodes, np.ones(len(nodes))
@@ -101,12 +136,21 @@ def plot_fit(model: GPModel, X: Any, Y: Any, output: int = 0, ax: "Axes | None" 
     """The data and the predictions around them, for one or two columns.
 
     One column gets the mean and 95% bands. Two get the mean in colour, and contours of f's sd.
+    Of many rows, only a random few are marked.
+
+    :param model: any GPflow model.
+    :param X: the inputs, whose range is drawn with a fifth to spare.
+    :param Y: the targets.
+    :param output: which column of Y.
+    :param ax: Matplotlib axes to draw on.
     """
+    dates = getattr(getattr(model, "reader", None), "dates", ())
     model, X, Y = on_matrices(model, X, Y)
     if X.shape[1] > 2:
         raise ValueError(f"plot_fit draws 1 or 2 columns, not {X.shape[1]}. Try plot_calibration.")
     margin = 0.2 * np.where(np.ptp(X, axis=0) > 0, np.ptp(X, axis=0), 1)
-    edges = np.linspace(X.min(0) - margin, X.max(0) + margin, 300 if X.shape[1] == 1 else 60).T
+    edges = np.linspace(X.min(0) - margin, X.max(0) + margin, 1000 if X.shape[1] == 1 else 120).T
+    marked = subsample(np.c_[X, Y[:, output]], MAX_MARKERS[X.shape[1]], np.random.default_rng(0))
     grid = np.stack(np.meshgrid(*edges), -1)
     rows = grid.reshape(-1, X.shape[1])
     (f, f_var), (y, y_var) = (
@@ -114,7 +158,7 @@ def plot_fit(model: GPModel, X: Any, Y: Any, output: int = 0, ax: "Axes | None" 
         for predict in (model.predict_f, model.predict_y)
     )
     if X.shape[1] == 1:
-        ax = _axes(ax, xlabel="x", ylabel="y")
+        ax = _dated(_axes(ax, xlabel="x", ylabel="y"), [0], dates)
         if np.array_equal(f, y):  # Bands of f make no sense among class labels.
             for variance, alpha, label in [(y_var, 0.15, "95% of y"), (f_var, 0.35, "95% of f")]:
                 half = 1.96 * np.sqrt(variance)
@@ -122,19 +166,104 @@ def plot_fit(model: GPModel, X: Any, Y: Any, output: int = 0, ax: "Axes | None" 
                     edges[0], y - half, y + half, color="C0", alpha=alpha, lw=0, label=label
                 )
         ax.plot(edges[0], y, "C0", label="mean")
-        ax.plot(X[:, 0], Y[:, output], "k.", markersize=3, label="data")
+        ax.plot(*marked.T, "k.", markersize=2, label="data", zorder=1.5)
         ax.legend()
         return ax
     ax = _axes(ax, xlabel="column 0", ylabel="column 1", title="contours: sd of f")
     mesh = ax.pcolormesh(*edges, y, cmap="coolwarm", shading="gouraud")
     ax.figure.colorbar(mesh, ax=ax, label="mean")
     ax.clabel(ax.contour(*edges, np.sqrt(f_var), 5, colors="k", linewidths=0.7), fontsize=8)
-    ax.scatter(X[:, 0], X[:, 1], 12, mesh.to_rgba(Y[:, output]), edgecolors="k", lw=0.3)
+    ax.scatter(marked[:, 0], marked[:, 1], 12, mesh.to_rgba(marked[:, 2]), edgecolors="k", lw=0.3)
+    return _dated(ax, [0, 1], dates)
+
+
+def _dated(ax: "Axes", columns: Sequence[int], dates: Sequence[int]) -> "Axes":
+    """Matplotlib counts dates in days since 1970, as we do."""
+    from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+
+    for axis, column in zip((ax.xaxis, ax.yaxis), columns, strict=False):
+        if column in dates:
+            axis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=7))
+            axis.set_major_formatter(ConciseDateFormatter(locator))
     return ax
 
 
+def plot_terms(model: GPModel, X: Any, output: int = 0, axes: Any = None) -> list["Axes"]:
+    """A panel for each term of an additive model, about that term's average over X.
+
+    A term of one column gets its mean and a 95% band, and one of two gets its mean in colour. A
+    wider term is drawn at the rows, against its first column. A term that only repeats is drawn
+    over two periods, and a constant is left out. `predict_terms` gives the numbers.
+
+    :param model: from `fit_streaming`, or any SVGP with a QuadratureKernel and its features.
+    :param X: rows whose range is to be drawn, usually the training rows.
+    :param output: which column of Y.
+    :param axes: Matplotlib axes to draw on, one for each panel.
+    """
+    basis, rng = kernel_of(model, output).basis, np.random.default_rng(0)
+    X = rows_of(model, X)
+    rows, shown = subsample(X, MAX_MARKERS[1], rng), np.flatnonzero(basis.sees.any(1))
+    panels = _panels(len(shown)) if axes is None else list(np.ravel(axes))
+    if len(panels) < len(shown):
+        raise ValueError(f"The model needs {len(shown)} panels, and axes has {len(panels)}.")
+    for term, ax in zip(shown, panels, strict=False):
+        columns, grid = np.flatnonzero(basis.sees[term]), rows
+        if len(columns) < 3:
+            spans = np.minimum(np.ptp(X[:, columns], axis=0), 2 * _periods(basis, term)[columns])
+            steps = np.linspace(0, 1, 1500 if len(columns) == 1 else 60)
+            edges = X[:, columns].min(0)[:, None] + np.outer(spans, steps)
+            grid = np.tile(rows[0], (len(steps) ** len(columns), 1))
+            grid[:, columns] = np.stack(np.meshgrid(*edges), -1).reshape(len(grid), -1)
+        found = predict_terms(model, grid, rows, output)[term]
+        names = [basis.names[j] if basis.names else f"column {j}" for j in columns]
+        _draw_term(ax, found, grid[:, columns].T, names)
+        _dated(ax, found.columns[: 1 + (len(columns) == 2)], basis.dates)
+    return panels[: len(shown)]
+
+
+def _periods(basis: FourierBasis, term: int) -> Array:
+    """[D]: the longest period in each column where the term only repeats. Otherwise infinity."""
+    frequencies = np.abs(basis.fundamentals[basis.bandwidths[term, len(basis.lower) :] > 0])
+    periods = np.max(2 * np.pi / np.where(frequencies > 0, frequencies, np.inf), 0, initial=0)
+    return np.where(basis.margins[term] + basis.powers[term] > 0, np.inf, periods)
+
+
+def _panels(count: int) -> list["Axes"]:
+    import matplotlib.pyplot as plt
+
+    rows = -(-count // 3) or 1
+    across = -(-count // rows) or 1
+    figure = plt.figure(figsize=(4.2 * across, 3 * rows), layout="constrained")
+    return [figure.add_subplot(rows, across, 1 + i) for i in range(count)]
+
+
+def _draw_term(ax: "Axes", term: TermPosterior, x: Array, names: list[str]) -> None:
+    ax.set(title=term.name, xlabel=names[0], ylabel="effect on f")
+    if len(x) == 1:
+        half = 1.96 * np.sqrt(term.variance)
+        ax.fill_between(x[0], term.mean - half, term.mean + half, alpha=0.35, lw=0)
+        ax.plot(x[0], term.mean, linewidth=1)
+    elif len(x) == 2:
+        side, top = round(len(term.mean) ** 0.5), np.abs(term.mean).max() or 1.0
+        surface = [values.reshape(side, side) for values in (*x, term.mean)]
+        mesh = ax.pcolormesh(*surface, cmap="coolwarm", shading="gouraud", vmin=-top, vmax=top)
+        ax.figure.colorbar(mesh, ax=ax, label="effect on f")
+        ax.set(ylabel=names[1])
+    else:
+        ax.plot(x[0], term.mean, ".", markersize=2)
+        ax.set(ylabel=f"effect, with {', '.join(names[1:])}")
+
+
 def plot_calibration(model: GPModel, X: Any, Y: Any, ax: "Axes | None" = None) -> "Axes":
-    """For regression: how many held-out targets fall in each central interval of `predict_y`."""
+    """For regression: how many targets fall in each central interval of `predict_y`.
+
+    A curve below the diagonal means that the error bars are too narrow.
+
+    :param model: any GPflow model.
+    :param X: inputs that the model was not trained on.
+    :param Y: their targets.
+    :param ax: Matplotlib axes to draw on.
+    """
     model, X, Y = on_matrices(model, X, Y)
     blocks = [model.predict_y(rows) for rows in np.array_split(X, 1 + len(X) // 4096)]
     mean, variance = np.concatenate(blocks, 1)
