@@ -13,7 +13,11 @@ from .base import Features
 
 
 class FiniteRankFeatures(Features):
-    """The first `num_inducing` entries of the kernel's φ. With all of them the bound is tight."""
+    """The weights w of f = φ(x)·w as inducing variables, so that Kuu = I and Kuf = φ(x).
+
+    :param num_inducing: how many of the first entries of φ. With all of them the bound is tight.
+    :param name: as for any GPflow module.
+    """
 
     def __init__(self, num_inducing: int, name: str | None = None) -> None:
         super().__init__(name=name)

@@ -14,7 +14,7 @@ from gpflow.kernels import Kernel
 
 from ..expansions.agreement import check_agreement, errors_from, probe_rows
 from ..expansions.remedies import remedy_for
-from ..inputs import Array, Seed, as_matrix, subsample
+from ..inputs import Array, Seed, as_matrix, dates_as_days, subsample
 from ..kernels.anova import Index, SparseANOVA
 from ..kernels.base import active_columns, fixed
 from ..kernels.finite_rank import FiniteRankKernel
@@ -30,20 +30,28 @@ NUM_ROWS = 1000
 
 
 class QuadratureFeatures(Features):
-    """Make these with `from_data`, which picks the form that is valid for the kernel."""
+    """Cosines and sines as inducing variables, in place of inducing points.
+
+    A feature z gives the inducing variable u = ⟨f, z⟩, with Kuf = z(x). A few waves cover data in
+    few columns evenly, and have no locations to learn. Make them with `from_data`, which picks the
+    form of wave that gives a true bound with the kernel.
+    """
 
     @classmethod
     def from_data(
         cls, X: Any, kernel: Kernel, num_inducing: int, rule: str = "auto", seed: Seed = None
     ) -> "QuadratureFeatures":
-        """At most `num_inducing` features for `kernel`, which is left as it is.
+        """Features for a kernel at its present hyperparameters. The kernel is left as it is.
 
+        :param X: the training inputs, or a sample that covers them. Dates count as by `as_days`.
         :param kernel: SquaredExponential, ExpDotProduct, CoshDotProduct, ArcCosine, a zonal kernel,
             a SparseANOVA of one of those, a QuadratureKernel, or a sum of any of them.
+        :param num_inducing: the most features to make.
         :param rule: a name from `quadrature.RULES`, or "auto" for the nodes that explain most prior
             variance on X. A QuadratureKernel has chosen its rule already.
+        :param seed: an integer or a NumPy generator.
         """
-        X, rng = as_matrix(X), np.random.default_rng(seed)
+        X, rng = as_matrix(dates_as_days(X)[0]), np.random.default_rng(seed)
         check_rule(rule)
 
         def build(X: Array, kernel: Kernel, count: int) -> Features:

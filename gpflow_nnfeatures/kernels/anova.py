@@ -24,13 +24,21 @@ Index: TypeAlias = int | tf.Tensor
 
 
 class SparseANOVA(SlicingKernel):
-    """A sum of copies of `kernel`, one on each subset of the columns.
+    """A sum of copies of one kernel, each on a few of the columns: an additive model.
+
+    It needs far fewer rows and features than one kernel on all columns, and each term can be drawn:
+
+        k(x, x′) = Σ_S k_S(x_S, x′_S)
+
+    where x_S holds the columns of the subset S. `choose_subsets` finds subsets from the data.
 
     :param subsets: lists of columns, counted among those that `active_dims` leaves.
     :param kernel: a stationary, dot-product or zonal kernel, which is copied. A vector of
         lengthscales has one entry for each position in the widest subset.
     :param shared: one set of hyperparameters for all subsets, as suits the patches of an image.
         Otherwise each Parameter of `self.kernel` gains a leading axis with a row per subset.
+    :param active_dims: as for any GPflow kernel.
+    :param name: likewise.
     """
 
     def __init__(

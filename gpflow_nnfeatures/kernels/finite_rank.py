@@ -21,7 +21,10 @@ class FiniteRankKernel(SlicingKernel):
 
     @abc.abstractmethod
     def feature_map(self, X: tf.Tensor) -> tf.Tensor:
-        """φ of sliced inputs: [batch..., N, D] to [batch..., N, R]."""
+        """φ, as [batch..., N, R].
+
+        :param X: the columns that `active_dims` leaves, as [batch..., N, D].
+        """
 
     def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
         return inner(self.feature_map(X), None if X2 is None else self.feature_map(X2))

@@ -10,7 +10,7 @@ from ..inputs import Array, Seed, check_count, subsample
 from ..quadrature import Rule, Spectrum, fit_rule, pair_differences
 from ..quadrature.sampling import GAPS
 from ..quadrature.subsets import share_budget
-from .fourier_basis import FourierBasis
+from .fourier_basis import FourierBasis, basis_of_terms
 from .lattices import correlation, lattice_for
 from .spectral import SpectralMeasure
 
@@ -71,9 +71,9 @@ def fitted_basis(
             found[t] = _Nodes(fitted.name, nodes, np.log(fitted.weights), margins)
 
     names, points_of, log_weights, margins_of = zip(*map(found.get, sorted(found)), strict=True)
-    basis = FourierBasis.from_terms(
-        list(points_of),
-        list(log_weights),
+    basis = basis_of_terms(
+        points_of,
+        log_weights,
         lower=lower,
         upper=upper,
         margins=np.array(margins_of),

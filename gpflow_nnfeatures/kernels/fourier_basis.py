@@ -1,5 +1,6 @@
 """The part of a quadrature kernel that training leaves alone: its sinusoids and where they hold."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -50,43 +51,8 @@ class FourierBasis:
     names: Names = None
     dates: tuple[int, ...] = ()
 
-    @classmethod
-    def from_terms(cls, points: list[Array], log_volumes: list[Array], **others: Any) -> Any:
-        """A basis from each term's nodes, with their harmonics as further columns.
-
-        :param points: an array [n, D + C] for each term.
-        :param log_volumes: an array [n] for each term.
-        :param others: the other fields.
-        """
-        terms = np.repeat(np.arange(len(points)), [len(part) for part in points])
-        stacked, volumes = np.vstack(points), np.concatenate(log_volumes)
-        order = np.argsort(stacked.any(1), kind="stable")
-        nodes, harmonics = np.hsplit(stacked[order], [len(others["lower"])])
-        return cls.of(
-            nodes=nodes,
-            terms=terms[order],
-            log_volumes=volumes[order],
-            harmonics=harmonics,
-            **others,
-        )
-
-    @classmethod
-    def of(cls, **given: Any) -> "FourierBasis":
-        """A basis that has no cycles and no monomials, unless those fields are given.
-
-        :param given: its fields, by name.
-        """
-        shape = given["margins"].shape
-        plain: dict[str, Any] = {
-            "harmonics": np.zeros((len(given["nodes"]), 0)),
-            "fundamentals": np.zeros((0, shape[1])),
-            "powers": np.zeros(shape, int),
-            "pivots": np.zeros(shape),
-        }
-        return cls(**plain | given)
-
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(vars(self.of(**state)))  # Older pickles have fewer fields.
+        vars(self).update(vars(basis_of(state)))  # Older pickles have fewer fields.
 
     def arrays(self) -> dict[str, Array]:
         labels = ("names", "dates")
@@ -145,6 +111,31 @@ class FourierBasis:
     def sizes(self) -> Array:
         """[T]: the largest size of each term's monomial in the box."""
         return monomial_sizes(self.powers, self.pivots, self.lower, self.upper)
+
+
+def basis_of(given: dict[str, Any]) -> FourierBasis:
+    """From its fields. It has no cycles and no monomials, unless those are given."""
+    shape = given["margins"].shape
+    plain: dict[str, Any] = {
+        "harmonics": np.zeros((len(given["nodes"]), 0)),
+        "fundamentals": np.zeros((0, shape[1])),
+        "powers": np.zeros(shape, int),
+        "pivots": np.zeros(shape),
+    }
+    return FourierBasis(**plain | given)
+
+
+def basis_of_terms(
+    points: Sequence[Array], log_volumes: Sequence[Array], **others: Any
+) -> FourierBasis:
+    """From each term's `points` [n, D + C] and volumes [n], and the other fields."""
+    terms = np.repeat(np.arange(len(points)), [len(part) for part in points])
+    stacked, volumes = np.vstack(points), np.concatenate(log_volumes)
+    order = np.argsort(stacked.any(1), kind="stable")
+    nodes, harmonics = np.hsplit(stacked[order], [len(others["lower"])])
+    return basis_of(
+        others | dict(zip(_PER_NODE, (nodes, terms[order], volumes[order], harmonics), strict=True))
+    )
 
 
 def math_for(values: Any) -> Any:

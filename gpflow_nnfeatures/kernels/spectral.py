@@ -62,15 +62,15 @@ class SpectralMeasure(Terms):
         self.has_alpha = self.kinds == RationalQuadratic()
 
     def twins(self) -> Array:
-        """[T, T]: whether term j has the axes and monomial of term i, and suits shorter scales.
+        """[T, T]: whether terms i and j have the same axes and monomial, and i is the smoother.
 
-        Of two such terms that is the rougher, or else the later.
+        Of two that are equally smooth, the earlier counts as the smoother.
         """
         forms = np.hstack([self.has_lengthscale, self.has_cycle, self.powers])
         kinds = np.unique(forms, axis=0, return_inverse=True)[1]
         tails = [0 if kind is None else kind.log_shape(400.0, 1.0) for kind in self.kinds[:, 0]]
         order = np.argsort(np.argsort(tails, kind="stable"))
-        return (kinds[:, None] == kinds) & (order[:, None] < order)
+        return (kinds[:, None] == kinds) & (order[:, None] < order) & self.is_windowed.any(1)
 
     def log_variances(self, log_values: Any) -> Any:
         """[T], from the logarithm of `scales.values()`."""

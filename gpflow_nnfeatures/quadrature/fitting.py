@@ -41,7 +41,12 @@ def check_rule(rule: str) -> None:
 
 
 def pair_differences(X: Array, num_pairs: int = 5000, seed: Seed = None) -> Array:
-    """x − y for random pairs of rows. In a stack [N, S, D], both come from one of the S tables."""
+    """x − y for random pairs of rows: the distances at which a rule has to be right.
+
+    :param X: [N, D], or a stack [N, S, D]. Then both rows of a pair come from one of the S tables.
+    :param num_pairs: how many to draw.
+    :param seed: an integer or a NumPy generator.
+    """
     rng = np.random.default_rng(seed)
     stack = _as_stack(X)
     first = rng.integers(len(stack), size=num_pairs)
@@ -65,12 +70,15 @@ def fit_rule(
     *,
     signed: bool = False,
 ) -> Rule:
-    """A merged rule of at most `num_features` features for X, which is measured in lengthscales.
+    """A rule that suits the spread of X: its `features` give Z with ZZᵀ ≈ K.
 
-    Constant columns get no frequencies.
+    The rule is merged, and constant columns get no frequencies.
 
-    :param X: [N, D], or a stack [N, S, D] of S subsets of columns that are to share the rule.
+    :param X: [N, D] in lengthscales, or a stack [N, S, D] of S subsets that are to share the rule.
+    :param num_features: the most features. Each node gives two, and the origin one.
+    :param spectrum: that of the kernel. The default is the squared exponential's.
     :param rule: one of `RULES`, or "auto" for the least RMS error on pairs of rows, "sparse" aside.
+    :param seed: an integer or a NumPy generator.
     :param signed: let a sparse grid keep its negative weights. Otherwise it is reweighted.
     """
     check_rule(rule)

@@ -42,7 +42,13 @@ def _product(sizes: Sequence[int] | Array) -> tuple[Array, Array]:
 
 
 def dense_grid(dim: int, size: int | Sequence[int]) -> Rule:
-    """The tensor product of `size` nodes in each column, or of one size per column."""
+    """Every choice of one Gauss–Hermite node in each column, with the product of the weights.
+
+    It is the most accurate rule within a few lengthscales, but has size^dim nodes.
+
+    :param dim: the number of columns.
+    :param size: the number of nodes in each column, or one such number per column.
+    """
     dim = check_count(dim, "dim")
     sizes = [check_count(s, "size") for s in (size if np.iterable(size) else [size] * dim)]
     if len(sizes) != dim:
@@ -96,10 +102,14 @@ def largest_level(dim: int, num_nodes: int, growth: str) -> int:
 
 
 def sparse_grid(dim: int, level: int, growth: str = "linear") -> Rule:
-    """Smolyak's combination of small dense grids, exact to total degree 2·level + 1.
+    """Smolyak's combination of small dense grids, whose size grows only as dim^level.
 
-    Levels have 1, 2, 3… nodes with `growth="linear"` and 1, 3, 5… with "odd". Some weights are
-    negative: the rule approximates a kernel, but gives features only once it is reweighted.
+    Some weights are negative: the rule approximates a kernel, but gives features only once it is
+    reweighted.
+
+    :param dim: the number of columns.
+    :param level: the rule is exact for polynomials of total degree 2·level + 1.
+    :param growth: "linear" for levels of 1, 2, 3… nodes, or "odd" for 1, 3, 5…
     """
     dim, level = check_count(dim, "dim"), check_count(level, "level", 0)
     if growth not in GROWTH_STEPS:
@@ -121,10 +131,13 @@ def sparse_grid(dim: int, level: int, growth: str = "linear") -> Rule:
 def subsampled_grid(
     dim: int, num_nodes: int, *, size: int = 11, level: int | None = None, seed: Seed = None
 ) -> Rule:
-    """`num_nodes` draws by weight: an unbiased estimate of the whole grid's kernel.
+    """Nodes drawn from a grid by weight: an unbiased estimate of the whole grid's kernel.
 
-    They come from the dense grid of `size` nodes a column, which is never built, or from the
-    sparse grid of `level` if that is given. Draws from a sparse grid keep their signs.
+    :param dim: the number of columns.
+    :param num_nodes: how many to draw. Repeats are added up.
+    :param size: the nodes in each column of the dense grid, which is never built.
+    :param level: draw from the sparse grid of this level instead. Those draws keep their signs.
+    :param seed: an integer or a NumPy generator.
     """
     check_size(check_count(num_nodes, "num_nodes"), check_count(dim, "dim"), "This rule")
     rng = np.random.default_rng(seed)
@@ -140,9 +153,12 @@ def subsampled_grid(
 
 
 def error_bound(degree: int, diameter: float) -> float:
-    """(2e/√π)(e·diameter²/R)^(R/2) bounds the kernel error of a rule exact to even degree R.
+    """The most by which a Gauss–Hermite rule with positive weights can miss the kernel:
 
-    It holds wherever |x − y| ≤ diameter, in lengthscales. Its proof needs positive weights.
+        (2e/√π)·(e·diameter²/R)^(R/2)
+
+    :param degree: R, the even degree to which the rule is exact. Grids have it as `.degree`.
+    :param diameter: the largest |x − y|, in lengthscales.
     """
     if check_count(degree, "degree", 2) % 2 or not 0 <= diameter < np.inf:
         raise ValueError(f"Need an even degree and a finite diameter ≥ 0: {degree}, {diameter}.")
@@ -159,7 +175,11 @@ class RuleSize(NamedTuple):
 
 
 def size_for_error(error: float, diameter: float) -> RuleSize:
-    """The smallest grids for which `error_bound` is at most `error`."""
+    """The smallest grids for which `error_bound` is at most `error`.
+
+    :param error: the largest kernel error to allow, between 0 and 1.
+    :param diameter: the largest |x − y|, in lengthscales.
+    """
     if not (0 < error < 1 and 0 <= diameter < np.inf):
         raise ValueError(f"Need 0 < error < 1 and a finite diameter ≥ 0: {error}, {diameter}.")
     level = max(1, int(np.e * diameter**2 / 2))  # The bound exceeds 1 up to here.

@@ -25,10 +25,15 @@ def reweighted_grid(
     pool: Rule | None = None,
     seed: Seed = None,
 ) -> Rule:
-    """At most `num_nodes` nodes of `pool`, with positive weights that sum to 1.
+    """Nodes picked from a pool, with the positive weights that best fit the kernel on the data.
 
-    `differences` holds x − y for some thousands of pairs: see `pair_differences`. The default pool
-    has at least four times as many nodes, drawn from the spectrum. Any rule can be the pool.
+    It minimises Σ (Σᵢ aᵢ cos(ωᵢ·δ) − k(δ))² over the differences δ, with Σ aᵢ = 1.
+
+    :param differences: x − y for some thousands of pairs, in lengthscales: see `pair_differences`.
+    :param num_nodes: the most nodes to pick.
+    :param spectrum: that of the kernel. The default is the squared exponential's.
+    :param pool: any rule. By default, at least four times as many nodes drawn from the spectrum.
+    :param seed: an integer or a NumPy generator.
     """
     differences = as_matrix(differences, "differences")
     dim = differences.shape[1]

@@ -18,15 +18,22 @@ class RuleUnavailable(ValueError):
 
 @dataclass(frozen=True, eq=False)
 class Rule:
-    """k(δ) ≈ Σ weights · cos(nodes·δ), with nodes [n, D] and weights [n]."""
+    """A few frequencies with weights, which stand in for a kernel's whole spectrum:
+
+        k(x − y) ≈ Σ weights · cos(nodes·(x − y))
+
+    :param nodes: [n, D], in radians per lengthscale.
+    :param weights: [n].
+    :param name: the kind of rule.
+    :param degree: the even degree R of `error_bound`, for rules that integrate polynomials exactly.
+    :param errors: from `fit_rule`, the RMS kernel error of each kind tried, on held-out pairs.
+    """
 
     nodes: Array
     weights: Array
     name: str = "custom"
     degree: int | None = None
-    """The even degree R of `error_bound`, for rules that integrate polynomials exactly."""
     errors: dict[str, float] = field(default_factory=dict)
-    """From `fit_rule`: the RMS kernel error of each kind tried, on held-out pairs of rows."""
 
     @property
     def has_sine(self) -> Array:
@@ -52,7 +59,10 @@ class Rule:
         return replace(self, nodes=nodes, weights=weights[weights != 0])
 
     def kernel(self, differences: Array) -> Array:
-        """The approximate kernel at x − y, [N, D] to [N]. Weights keep their signs."""
+        """The approximate kernel, as [N]. Weights keep their signs.
+
+        :param differences: x − y, as [N, D], in lengthscales.
+        """
         differences = as_floats(differences, "differences")
         blocks = np.array_split(differences, 1 + len(differences) * len(self.nodes) // 2**21)
         return np.concatenate([np.cos(block @ self.nodes.T) @ self.weights for block in blocks])
@@ -70,6 +80,11 @@ class Rule:
         return along - spectrum.kernel(distances)
 
     def rms_error(self, differences: Array, spectrum: Spectrum = GAUSSIAN) -> float:
+        """The root mean square distance from the true kernel.
+
+        :param differences: x − y, as [N, D], in lengthscales.
+        :param spectrum: that of the true kernel.
+        """
         exact = spectrum.kernel(np.linalg.norm(differences, axis=1))
         return float(np.sqrt(np.mean((self.kernel(differences) - exact) ** 2)))
 
@@ -84,7 +99,12 @@ class Rule:
         return np.sqrt(np.concatenate([self.weights, self.weights[self.has_sine]]))
 
     def features(self, X: Array, scale: float = 1.0, out: Array | None = None) -> Array:
-        """The features of scale·X: [..., D] to [..., num_features], written to `out` if given."""
+        """√weights·cos(nodes·x), and then the sines, as [..., num_features].
+
+        :param X: [..., D].
+        :param scale: the factor that turns X into lengthscales.
+        :param out: an array to write the result to.
+        """
         if out is None:
             X = as_floats(X)
             out = np.empty((*X.shape[:-1], self.num_features))

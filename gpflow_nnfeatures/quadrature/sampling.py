@@ -14,11 +14,15 @@ GAPS = (2.0, 3.0, 4.5, 6.5, 10.0, 20.0)  # To try between data and their repeat,
 
 
 def equispaced_grid(periods: Array, num_nodes: int, spectrum: Spectrum = GAUSSIAN) -> Rule:
-    """The trapezoid rule on the `num_nodes` multiples of 2π/periods nearest the origin.
+    """The trapezoid rule on the multiples of 2π/periods that lie nearest the origin.
 
-    Its kernel repeats with these periods, one per column, so they must exceed the data's extent by
-    a few lengthscales. It needs no moments, so it suits Matérn, and wide data in few columns.
-    The rule is merged already, and its weights lack the mass of the frequencies left out.
+    It needs no moments, so it suits Matérn, and wide data in few columns. The rule is merged
+    already, and its weights lack the mass of the frequencies left out.
+
+    :param periods: one per column, in lengthscales. The rule's kernel repeats with these, so they
+        must exceed the data's extent by a few.
+    :param num_nodes: how many, counting ±ω as one.
+    :param spectrum: that of the kernel. The default is the squared exponential's.
     """
     periods = np.atleast_1d(np.asarray(periods, float))
     if periods.ndim != 1 or not np.all((periods > 0) & np.isfinite(periods)):
@@ -85,7 +89,14 @@ def random_nodes(
     method: str = "random",
     seed: Seed = None,
 ) -> Rule:
-    """Equal weights on draws from the spectrum: "random", "orthogonal" in blocks, or "sobol"."""
+    """Equal weights on draws from the spectrum: random Fourier features, of any size.
+
+    :param dim: the number of columns.
+    :param num_nodes: how many to draw. The error falls as 1/√num_nodes, or a little faster.
+    :param spectrum: that of the kernel. The default is the squared exponential's.
+    :param method: "random", "orthogonal" for blocks of orthogonal directions, or "sobol".
+    :param seed: an integer or a NumPy generator.
+    """
     check_size(check_count(num_nodes, "num_nodes"), check_count(dim, "dim"), "This rule")
     rng = np.random.default_rng(seed)
     if method == "random":

@@ -12,7 +12,11 @@ Subsets = tuple[tuple[int, ...], ...]
 
 
 def check_subsets(subsets: Any, num_columns: int | None = None) -> Subsets:
-    """`subsets` as tuples of distinct column numbers, below `num_columns` if that is known."""
+    """Subsets as tuples of distinct column numbers, or a ValueError that names the fault.
+
+    :param subsets: lists of columns.
+    :param num_columns: how many there are, if that is known.
+    """
     if not np.iterable(subsets) or not (subsets := list(subsets)):
         raise ValueError("subsets must hold at least one list of columns, such as [[0], [1, 2]].")
     checked = []
@@ -45,7 +49,12 @@ def share_budget(total: int, widths: Array, least: Array | int) -> Array:
 def image_patches(
     image_shape: Sequence[int], patch_shape: int | Sequence[int], stride: int = 1
 ) -> Subsets:
-    """The patches of a flattened [height, width] or [height, width, channels] image."""
+    """The pixels of each patch of a flattened image, as subsets for a convolutional kernel.
+
+    :param image_shape: (height, width) or (height, width, channels). A patch has all channels.
+    :param patch_shape: (height, width), or one number for both.
+    :param stride: the step between patches, in pixels.
+    """
     patch: list[Any] = list(patch_shape) if np.iterable(patch_shape) else [patch_shape] * 2
     if len(image_shape) not in (2, 3) or len(patch) != 2:
         raise ValueError(
@@ -62,5 +71,11 @@ def image_patches(
 
 
 def sliding_windows(length: int, width: int, stride: int = 1, channels: int = 1) -> Subsets:
-    """The windows of `width` steps over a flattened [length, channels] sequence."""
+    """The entries of each window over a flattened [length, channels] sequence, as subsets.
+
+    :param length: the number of steps in the sequence.
+    :param width: the number of steps in a window.
+    :param stride: the number of steps between windows.
+    :param channels: the number of values at each step.
+    """
     return image_patches((length, 1, channels), (width, 1), stride)

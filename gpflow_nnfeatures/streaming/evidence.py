@@ -107,8 +107,8 @@ class Evidence:
             information += moved.T @ moved - whitened.T @ whitened
         return Fit(theta, log_weights, noise, fit, gradient / 2, information / 2)
 
-    def search_space(self) -> Array:
-        """The start, the least and the greatest θ. They scale with the data's units."""
+    def search_space(self, ranks: Array | int = 0) -> Array:
+        """The start, the least and the greatest θ. A term of higher rank [T] starts longer."""
         measure, given, statistics = self.prior.measure, self.prior.given, self.statistics
         sums, counts = np.zeros((len(given), 3)), np.zeros(len(given))
 
@@ -133,10 +133,10 @@ class Evidence:
         propose(-1, *spread * statistics.weight / statistics.count * np.array(noises))
         factors = [factor for term in measure.terms for factor in term.stationary + term.cycles]
         propose(np.array([f.alpha for f in factors if f.alpha is not None], int), 2.0, 0.1, 1e3)
-        propose(*self._lengthscale_ranges())
+        propose(*self._lengthscale_ranges(np.broadcast_to(ranks, num_terms)))
         return np.clip(np.where(counts, sums.T / np.maximum(counts, 1), given), *self.prior.limits)
 
-    def _lengthscale_ranges(self) -> tuple[Array, ...]:
+    def _lengthscale_ranges(self, ranks: Array) -> tuple[Array, ...]:
         """Their places, and for each its start, least and greatest value."""
         measure, basis, bandwidths = self.prior.measure, self.basis, self.basis.bandwidths
         # Periodic measures its lengthscale along π·x/period, where harmonic k has frequency 2k.
@@ -145,17 +145,20 @@ class Evidence:
         resolved = (bandwidths > 0) & measure.has_lengthscale
         # Start short, where every node has weight: from a long start, fine detail looks like noise.
         finest = 1 / (bandwidths * np.sqrt(resolved.sum(1, keepdims=True)))[resolved]
-        # Terms on the same axes must start apart, or they would move as one.
-        start, span = (
-            finest * 4.0 ** (1 + measure.twins().sum(1)[np.nonzero(resolved)[0]]),
-            spans[resolved],
-        )
+        start, span = finest * 4.0 ** (1 + ranks[np.nonzero(resolved)[0]]), spans[resolved]
         least, most = np.minimum(finest / 2, span), 100 * np.maximum(span, finest)
         return measure.lengthscales[resolved], np.minimum(start, span), least, most
 
     def maximise(self, tolerance: float = TOLERANCE, start: Array | None = None) -> Fit:
         """The best θ in the search space."""
-        cold, lower, upper = self.search_space()
+        if start is not None or not (twins := self.prior.measure.twins()).any():
+            return self._maximise(tolerance, start, 0)
+        # Terms on the same axes must start apart, or they would move as one. Either may be longer.
+        fits = [self._maximise(tolerance, None, twins.sum(axis)) for axis in (1, 0)]
+        return max(fits, key=lambda fit: fit.posterior.log_evidence)
+
+    def _maximise(self, tolerance: float, start: Array | None, ranks: Array | int) -> Fit:
+        cold, lower, upper = self.search_space(ranks)
         fit = self(np.clip(cold if start is None else start, lower, upper))
         # Lower the noise first. While it is too high, it hides the detail that keeps ℓ short.
         for _ in range(3):

@@ -12,6 +12,7 @@ import numpy as np
 from ..inputs import Array
 from ..kernels.fitted_nodes import check_budget
 from ..kernels.fourier_basis import FourierBasis, monomial_sizes
+from ..quadrature import Matern
 from .budget import MissedDetail, Walk, missed_detail, walks_through
 from .design import Design
 from .evidence import NOISE_FLOOR, TOLERANCE, Evidence, Fit, posterior
@@ -91,9 +92,27 @@ class Search:
         if trials[0].fit.noise < self.spread / 2:
             few = min(self.num_features, max(self.num_features // 4, 128, self.least))
             trials.append(self.attempt(self.guess(2)._replace(budget=few)))
-        if (twins := self.prior.measure.twins()).any():  # They are there to take different scales.
-            trials.append(self.attempt(self.guess(np.where(twins.any(0) & ~twins.any(1), 80, 3))))
         return best_of(*trials)
+
+    def staggered(self, twins: Array) -> Trial:
+        """Where `twins` [T, T] is set, term i takes the long scales and term j the short."""
+        plan = self.guess(np.where(twins.any(0) & ~twins.any(1), 80, 3))
+        return self.attempt(plan, plan.theta)
+
+    def _with_parts_assigned(self, twins: Array) -> Trial:
+        """Terms on the same axes are there for different scales, and the rows often allow either.
+
+        Then the given lengthscales decide. If those are equal, a Matérn kernel takes the long
+        scales from a smooth one, which would fit as well and be far too sure of its forecasts.
+        """
+        places, measure = slice(len(self.survey.lower)), self.prior.measure
+        given = np.sum(self.prior.given[measure.lengthscales[:, places]] * measure.is_windowed, 1)
+        is_matern = np.array([isinstance(kind, Matern) for kind in measure.kinds[:, 0]])
+        given += 1e-3 * is_matern
+        wanted = twins.T if np.sum(twins * (given[:, None] - given)) < -1e-6 else twins
+        starts = self.staggered(wanted), self.staggered(wanted.T), self.first_trial()
+        preferred, other = self.improved(starts[0])[0], self.improved(best_of(*starts[1:]))[0]
+        return other if other.score > preferred.score + WORTHWHILE / 2 else preferred
 
     def residuals(self, trial: Trial, fit: Fit | None = None) -> Array:
         rows = self.survey.rows
@@ -142,10 +161,14 @@ class Search:
                 break
         return best, plan, missed
 
+    def first_fit(self) -> Trial:
+        twins = self.prior.measure.twins()
+        return self._with_parts_assigned(twins) if twins.any() else self.first_trial()
+
     def choose(self, hint: Array | None = None) -> tuple[Plan, MissedDetail | None]:
         """`hint` is the θ of an earlier fit. With one, the last fit is to start from the plan."""
         if hint is None:
-            best, plan, missed = self.improved(self.first_trial())
+            best, plan, missed = self.improved(self.first_fit())
         else:
             theta = np.append(hint[:-1], np.log(self.spread / 4))
             plan = Plan(theta, np.ones(len(self.varying)), 0, self.num_features)

@@ -94,12 +94,13 @@ class Sweep:
             values, slopes, precisions, by_log_scale = found
             # λ times the target is finite even where λ is 0. Its square matters only in size.
             natural = precisions * f + slopes
+            likelihood = values.sum() if np.isfinite(natural).all() else -np.inf
             gram, sums = design.products(precisions, np.vstack([precisions, natural]).T)
             squares = np.array([f @ (natural + slopes) + len(f)])
             parts = np.abs(precisions).sum(), gram, sums[:, 0], q.offset, sums[:, 1:], squares
         return cls(
             Statistics(q.basis, len(f), *parts),
-            np.array([values.sum(), by_log_scale.sum(), _digest(design.rows)]),
+            np.array([likelihood, by_log_scale.sum(), _digest(design.rows)]),
         )
 
     @property
@@ -131,41 +132,49 @@ class Ascent(NamedTuple):
         self, belief: Belief, sweep: Callable[[Moments], Sweep], tolerance: float, max_passes: int
     ) -> tuple[Belief, float]:
         """The last belief, and the nats that further passes might still gain."""
-        rate, reach, promise, gains = 1.0, MAX_MOVE, np.inf, [np.inf] * PATIENCE
-        here = sweep(q := Moments.of(belief))
+        belief, q, here, max_passes = self._finite_start(belief, sweep, max_passes)
+        rate, reach, hope, gains = 1.0, MAX_MOVE, np.inf, list[float]()
         for left in reversed(range(max_passes)):
-            if not np.isfinite(here.totals).all():  # Draw the start in, until nothing overflows.
-                sites = replace(belief.sites, gram=4 * belief.sites.gram)
-                belief = Belief(sites, Evidence(sites, self.prior)(belief.fit.theta), belief.scale)
-                here = sweep(q := Moments.of(belief)) if left else here
-                continue
             # After a step that failed, q(u) moves alone, which must help if it moves little.
-            proposal, rate = self._step(belief, here, rate, reach * (gains[-1] > 0))
+            has_failed = bool(gains) and not gains[-1]
+            proposal, rate = self._step(belief, here, rate, 0 if has_failed else reach)
             promise = self._promise(belief, q, here, proposal, rate)
             if promise < tolerance + 1e-12 * abs(here.sites.squares[0]):
                 return proposal, 0.0
-            if not left or sum(gains[-PATIENCE:]) < tolerance:
+            hope = min(hope, promise) if has_failed else promise
+            # Quadrature makes the ELBO bumpy where f is very unsure, and promises then go unkept.
+            if len(gains) >= PATIENCE and (any(gains) or hope < TOLERANCE):
+                hope = min(hope, sum(gains[-PATIENCE:]))
+            if not left or hope < tolerance:
                 break
             there = sweep(moved := Moments.of(proposal))
-            gain = np.nan_to_num(
-                there.totals[0] - proposal.kl - here.totals[0] + belief.kl, nan=-np.inf
-            )
-            quality, has_moved = (
-                gain / promise / (rate * (2 - rate)),
-                np.any(proposal.fit.theta != belief.fit.theta),
-            )
-            if has_moved:
+            gain = there.totals[0] - proposal.kl - (here.totals[0] - belief.kl)
+            quality = gain / promise / (rate * (2 - rate))
+            if np.any(proposal.fit.theta != belief.fit.theta):
                 reach = min(1.5 * reach, MAX_MOVE) if quality > 0.3 else reach / 3
+            rate *= 1.5 if quality > 0.7 else 1 if quality > 0.3 else 0.5 if quality > -100 else 0.1
+            rate = np.clip(rate, 1e-9, 1)
+            gains.append(gain if gain > 0 else 0)
             if gain > 0:
                 belief, q, here = proposal, moved, there
-            rate *= 1.5 if quality > 0.7 else 1 if quality > 0.3 else 0.5 if quality > -100 else 0.1
-            rate = min(rate, 1)
-            gains.append(max(gain, 0))
-        return belief, min(promise, sum(gains[-PATIENCE:]))
+        return belief, hope
+
+    def _finite_start(
+        self, belief: Belief, sweep: Callable[[Moments], Sweep], max_passes: int
+    ) -> tuple[Belief, Moments, Sweep, int]:
+        """Draw a belief in until no rate overflows. Its pass counts among those left."""
+        for left in range(max_passes, 0, -1):
+            here = sweep(q := Moments.of(belief))
+            if np.isfinite(here.totals).all():
+                return belief, q, here, left
+            sites = replace(belief.sites, gram=4 * belief.sites.gram)
+            belief = Belief(sites, Evidence(sites, self.prior)(belief.fit.theta), belief.scale)
+        return belief, q, here, 0
 
     def _step(self, belief: Belief, here: Sweep, rate: float, reach: float) -> tuple[Belief, float]:
         """Part of the way to the new sites: `rate`, or less if they leave no covariance."""
         sites = here.sites if rate == 1 else belief.sites.scaled(1 - rate) + here.sites.scaled(rate)
+        sites = replace(sites, count=here.count)
         theta, evidence = belief.fit.theta, Evidence(sites, self.prior)
         try:
             fit = evidence.climb(
@@ -216,7 +225,7 @@ def fit_by_passes(
         return ascent, design, ascent.run(belief, sweep, TOLERANCE, WARM_UP_STEPS)[0]
 
     # Only a first fit can tell which rows are outliers, and which lie near a boundary.
-    first = Search(pilot, prior, num_features).first_trial()
+    first = Search(pilot, prior, num_features).first_fit()
     _, design, belief = warmed_up(first.statistics.basis, pilot, first.fit.theta)
     f = offset + design.times(belief.fit.coefficients)[:, 0]
     working = replace(distinct, rows=observations.working_rows(rows, f, belief.scale))

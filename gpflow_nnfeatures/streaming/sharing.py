@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..inputs import Array
-from ..kernels.fourier_basis import FourierBasis, monomial_sizes
+from ..kernels.fourier_basis import FourierBasis, basis_of_terms, monomial_sizes
 from ..kernels.lattices import Lattice, correlation, lattice_for
 from ..quadrature import Matern
 from ..quadrature.sampling import GAPS
@@ -89,6 +89,7 @@ def best_lattices(survey: Survey, prior: Prior, plan: Plan) -> FourierBasis:
     # What the nodes leave out is part of the noise, whatever the tail of the spectrum promises.
     left_out = worths[free:].sum() + sum(each.beyond for each in offers)
     trust = min(survey.count / 2 * (UNSEEN_DETAIL + 2 * plan.detail) / (left_out + 1e-100), 1)
+    worths, owners = worths[: 4 * num_waves], owners[: 4 * num_waves]
 
     def price(each: Offer, rivals: Array) -> float:
         return each.cost + trust * (each.beyond - np.sort(-np.r_[rivals, each.worths])[free:].sum())
@@ -122,7 +123,7 @@ def _basis(
     has_gap, pairs = gaps[:, :width] > 0, list(zip(lattices, kept, strict=True))
     # Later rows may overshoot the first, so the box takes a little of the gap.
     slack = np.minimum(np.where(has_gap, gaps[:, :width], np.inf).min(0) / 6, survey.extent / 10)
-    return FourierBasis.from_terms(
+    return basis_of_terms(
         [lattice.on_all_axes(index, margins.shape[1]) for lattice, index in pairs],
         [lattice.log_volumes[index] for lattice, index in pairs],
         lower=survey.lower - slack,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..inputs import Array, Names
-from ..kernels.fourier_basis import FourierBasis
+from ..kernels.fourier_basis import FourierBasis, basis_of
 from . import storage
 from .chunks import Chunk, Columns, Source
 from .copies import Tally, sample_size
@@ -73,10 +73,19 @@ class Statistics:
 
     @classmethod
     def of_rows(cls, basis: FourierBasis, rows: Rows) -> "Statistics":
+        """The sums of rows that are in memory and clean.
+
+        :param basis: the nodes.
+        :param rows: X, Y and weights as arrays.
+        """
         return cls.of_design(Design(basis, rows))
 
     @classmethod
     def of_design(cls, design: Design) -> "Statistics":
+        """As `of_rows`.
+
+        :param design: a basis at some rows.
+        """
         rows, mean = design.rows, design.rows.mean
         weights, Y = rows.weights, rows.Y - mean
         columns = np.vstack([weights, weights * Y.T]).T
@@ -184,7 +193,7 @@ class Statistics:
         )
         keys = found.keys() & (storage.BASIS_SHAPES | storage.FACTOR_SHAPES)
         dates = tuple(np.flatnonzero(found.get("is_date", ())).tolist())
-        basis = FourierBasis.of(**{key: found[key] for key in keys}, names=names, dates=dates)
+        basis = basis_of({key: found[key] for key in keys} | {"names": names, "dates": dates})
         tally = None
         if found.get("tally_total"):
             size, total, row_keys, counts, X, Y = (found[key] for key in storage.TALLY_SHAPES)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpflow_nnfeatures.kernels.fourier_basis import FourierBasis
+from gpflow_nnfeatures.kernels.fourier_basis import basis_of_terms
 from gpflow_nnfeatures.quadrature.sampling import graded, signed_steps
 from gpflow_nnfeatures.streaming.design import Design
 from gpflow_nnfeatures.streaming.rows import Rows
@@ -37,7 +37,7 @@ def random_basis(X, subsets, size):
     nodes = [rng.normal(size=(size, len(row))) * row * 9 / (1 + extent) for row in sees]
     for part in nodes:
         part[0] = 0
-    return FourierBasis.from_terms(
+    return basis_of_terms(
         nodes, [np.zeros(size)] * len(sees), lower=X.min(0), upper=X.max(0), margins=sees
     )
 
@@ -68,7 +68,7 @@ def test_graded_lattices_with_cycles_and_slopes_give_the_products_of_the_definit
     envelope = graded(signed_steps(31), 2)[0] * 3 / np.ptp(X[:, 0])
     points = [[[node, 0, k] for node in envelope for k in (1, 2, 3)], [[0, 0, 0]]]
     margins, powers = np.array([[1.0, 0], [0, 0]]), np.array([[0, 1], [2, 0]])
-    basis = FourierBasis.from_terms(
+    basis = basis_of_terms(
         points, [np.zeros(93), np.zeros(1)], lower=X.min(0), upper=X.max(0), margins=margins
     )
     basis = replace(basis, fundamentals=np.array([[0.07, 0]]), powers=powers, pivots=0.5 * powers)

@@ -10,6 +10,7 @@ from gpflow.kernels import (
     Matern12,
     Matern32,
     Matern52,
+    Periodic,
     RationalQuadratic,
     SquaredExponential,
     White,
@@ -254,6 +255,22 @@ def test_two_kernels_on_one_column_learn_two_scales():
     learned = fit_streaming((x, y + 10 * np.sin(x / 2)), kernel, 200).kernel.kernel
     short, long = sorted(part.lengthscales.numpy() for part in learned.kernels)
     assert long > 5 * short
+
+
+def test_given_lengthscales_say_which_of_two_kernels_is_the_trend_unless_the_rows_do():
+    warnings.simplefilter("ignore", BudgetWarning)
+
+    def is_first_longer(data, kernel):
+        first, second = fit_streaming(data, kernel, 200).kernel.kernel.kernels[:2]
+        return first.lengthscales.numpy() > second.lengthscales.numpy()
+
+    readings = co2.load_pandas().data.dropna()[:"1977"]
+    either, season = (readings.index, readings.co2), Periodic(SquaredExponential(), 365.25)
+    assert is_first_longer(either, SquaredExponential(lengthscales=1e4) + Matern32() + season)
+    assert not is_first_longer(either, SquaredExponential() + Matern32() + season)
+    x, y = wave(0, 400)
+    rough = np.linalg.cholesky(Matern12(0.3, 0.2)(x) + 1e-9 * np.eye(400)) @ (10 * y[::-1])
+    assert is_first_longer((x, y + rough + x**3), SquaredExponential() + Matern12(lengthscales=5))
 
 
 def test_the_budget_goes_to_the_term_that_needs_it():
