@@ -58,3 +58,19 @@ def load_terrain() -> Split:
 
     elevation = get_sample_data("jacksboro_fault_dem.npz")["elevation"].astype(float)
     return _split(np.indices(elevation.shape, float).reshape(2, -1).T, elevation.ravel())
+
+
+def load_late_flights() -> Split:
+    """`late_flights`, with a number for each carrier and origin in the columns 1 and 2."""
+    timetable, is_late = late_flights()
+    for name in ("carrier", "origin"):
+        timetable[name] = timetable[name].astype("category").cat.codes
+    return _split(timetable.to_numpy(float), is_late.to_numpy(float))
+
+
+def load_visits() -> Split:
+    """Visits to a doctor in a year of the RAND Health Insurance Experiment, from nine columns."""
+    from statsmodels.datasets import randhie
+
+    table = randhie.load_pandas()
+    return _split(table.exog.to_numpy(float), table.endog.to_numpy(float))

@@ -1,44 +1,83 @@
-"""Stock GPflow models with 512 inducing points, each as a series of ever better predictors.
+"""Peers of `fit_streaming`: stock GPflow, LightGBM and nearest neighbours.
 
-A baseline yields (CPU seconds so far, model) once it has used each of the given times. Its clock
-leaves out k-means, tracing and scoring, all of which a user would have to wait for.
+A GPflow baseline yields (CPU seconds so far, model) once it has used each of the given times. Its
+clock leaves out k-means, tracing and scoring, all of which a user would have to wait for.
 """
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import gpflow
+import lightgbm
 import numpy as np
 import tensorflow as tf
 import tf_keras
 from sklearn.cluster import KMeans
+from sklearn.neighbors import KNeighborsRegressor
 
 from gpflow_nnfeatures.inputs import Array
 
-NUM_INDUCING = 512
+from .common import rmse
+
 Progress = Iterator[tuple[float, gpflow.models.GPModel]]
 
 
-def _inducing_points(X: Array) -> Array:
-    return KMeans(NUM_INDUCING, n_init=1, random_state=0).fit(X[:20_000]).cluster_centers_
+def _inducing_points(X: Array, count: int) -> Array:
+    return KMeans(count, n_init=1, max_iter=20, random_state=0).fit(X[:20_000]).cluster_centers_
+
+
+def boosted_trees(
+    X: Array, Y: Array, objective: str, categories: Any = "auto", **settings: Any
+) -> Any:
+    """LightGBM, stopped early on the first tenth of the rows."""
+    held, y = len(X) // 10, Y[:, 0]
+    train = lightgbm.Dataset(X[held:], y[held:], categorical_feature=categories)
+    options = {"num_leaves": 63, "learning_rate": 0.05, "num_threads": 1, "verbose": -1}
+    return lightgbm.train(
+        options | settings | {"objective": objective},
+        train,
+        2000,
+        [train.create_valid(X[:held], y[:held])],
+        callbacks=[lightgbm.early_stopping(30, verbose=False)],
+    )
+
+
+def neighbours(X: Array, Y: Array) -> KNeighborsRegressor:
+    """With the number of neighbours that does best on the first tenth of the rows."""
+    held = len(X) // 10
+    model = KNeighborsRegressor(weights="distance").fit(X[held:], Y[held:, 0])
+    distances, index = model.kneighbors(X[:held][:5000], 64)
+    weights = 1 / (distances + 1e-12)
+    means = np.cumsum(weights * Y[held:, 0][index], 1) / np.cumsum(weights, 1)
+    errors = [rmse(Y[: len(means), 0], mean) for mean in means.T]
+    return model.set_params(n_neighbors=1 + int(np.argmin(errors)))
 
 
 def svgp(
     X: Array,
     Y: Array,
     kernel: gpflow.kernels.Kernel,
+    num_inducing: int,
     times: Sequence[float],
     *,
-    rate: float,
+    gamma: float,
+    rate: float = 0.03,
     batch: int = 1024,
-    gamma: float | None = None,
     move_points: bool = True,
+    likelihood: gpflow.likelihoods.Likelihood | None = None,
+    mean: float = 0.0,
 ) -> Progress:
-    """Adam on everything, or with `gamma`, natural gradients on q(u) from one backward pass."""
-    likelihood = gpflow.likelihoods.Gaussian(0.5)
-    model = gpflow.models.SVGP(kernel, likelihood, _inducing_points(X), num_data=len(X))
+    """Natural gradients on q(u) and Adam on the rest, from one backward pass."""
+    model = gpflow.models.SVGP(
+        kernel,
+        likelihood or gpflow.likelihoods.Gaussian(0.5),
+        _inducing_points(X, num_inducing),
+        mean_function=gpflow.functions.Constant(mean),
+        num_data=len(X),
+    )
     q = [model.q_mu.unconstrained_variable, model.q_sqrt.unconstrained_variable]
-    gpflow.set_trainable([model.q_mu, model.q_sqrt], gamma is None)
+    gpflow.set_trainable([model.q_mu, model.q_sqrt], False)
     gpflow.set_trainable(model.inducing_variable, move_points)
     adam, variables = tf_keras.optimizers.legacy.Adam(rate), model.trainable_variables
     natural = gpflow.optimizers.NaturalGradient(1.0)
@@ -48,19 +87,21 @@ def svgp(
         with tf.GradientTape() as tape:
             tape.watch(q)
             loss = model.training_loss((X_batch, Y_batch))
-        gradients, q_gradients = tape.gradient(loss, (variables, q if gamma else []))
+        gradients, q_gradients = tape.gradient(loss, (variables, q))
         adam.apply_gradients(zip(gradients, variables, strict=True))
-        if gamma:
-            # The public `minimize` would repeat the forward and backward pass.
-            natural.gamma = natural_rate
-            natural._natgrad_apply_gradients(*q_gradients, model.q_mu, model.q_sqrt)
+        # The public `minimize` would repeat the forward and backward pass.
+        natural.gamma = natural_rate
+        natural._natgrad_apply_gradients(*q_gradients, model.q_mu, model.q_sqrt)
 
     def run(count: int) -> None:
         rows = rng.integers(len(X), size=batch)
         # A running mean of the first batches, which then settles to a moving average. Old batches
         # must fade sooner if the points move.
         haste = 2 if move_points else 1
-        step(X[rows], Y[rows], tf.constant(max(gamma or 0, haste / (count + haste)), tf.float64))
+        size = max(gamma, haste / (count + haste))
+        if likelihood:  # Only a Gaussian's natural gradient holds far from the present q(u).
+            size = min(size, 1e-3 * 1.5 ** min(count, 20), 0.2)
+        step(X[rows], Y[rows], tf.constant(size, tf.float64))
 
     rng, elapsed, count = np.random.default_rng(0), 0.0, 1
     run(0)
@@ -76,6 +117,7 @@ def sgpr(
     X: Array,
     Y: Array,
     kernel: gpflow.kernels.Kernel,
+    num_inducing: int,
     times: Sequence[float],
     *,
     rows: int,
@@ -86,7 +128,7 @@ def sgpr(
     One gradient on all rows takes a large part of the time allowed, so that would not train at all.
     """
     small = gpflow.models.SGPR(
-        (X[:rows], Y[:rows]), kernel, _inducing_points(X), noise_variance=0.5
+        (X[:rows], Y[:rows]), kernel, _inducing_points(X, num_inducing), noise_variance=0.5
     )
     loss, variables = small.training_loss_closure(), small.trainable_variables
     optimiser = gpflow.optimizers.Scipy()
@@ -109,10 +151,12 @@ def sgpr(
 
 
 def untrained_sgpr(
-    X: Array, Y: Array, kernel: gpflow.kernels.Kernel, times: Sequence[float]
+    X: Array, Y: Array, kernel: gpflow.kernels.Kernel, num_inducing: int, times: Sequence[float]
 ) -> Progress:
     """The exact q(u) at the given hyperparameters, from as many rows as there is time for."""
-    start = gpflow.models.SGPR((X[:1], Y[:1]), kernel, _inducing_points(X), noise_variance=0.5)
+    start = gpflow.models.SGPR(
+        (X[:1], Y[:1]), kernel, _inducing_points(X, num_inducing), noise_variance=0.5
+    )
     rate = 20_000 / _solver(X[:20_000], Y[:20_000], start)()[0]
     for limit in times:
         rows = int(rate * limit)

@@ -60,8 +60,8 @@ print(f"Noise: {np.sqrt(model.likelihood.variance.numpy()):.3f} K, where the tru
 # %% [markdown]
 # `nnf.fit_streaming(Readings(range(10)), kernel, NUM_FEATURES)` does both steps at once.
 #
-# Over the data the model is sharp. Beyond the last day the season returns to its prior, though the
-# sinusoids that represent it would repeat.
+# Over the data the model is sharp. Beyond the last day it grows unsure, as the exact GP would,
+# though the sinusoids that represent it repeat.
 
 # %%
 east, north = np.meshgrid(np.linspace(4.0e5, 4.6e5, 60), np.linspace(5.60e6, 5.66e6, 60))
@@ -82,6 +82,32 @@ right.plot(days, mean, label="mean")
 right.set(title="One place", xlabel="day", ylabel="K")
 right.legend(loc="lower left")
 plt.show()
+
+# %% [markdown]
+# ## The terms
+#
+# An additive model can be taken apart: here into the map and the course of the year.
+
+# %%
+X, y = next(iter(Readings([0])))
+nnf.plotting.plot_terms(model, X)
+plt.show()
+
+# %% [markdown]
+# ## Labels
+#
+# Another likelihood takes a few weighted passes. This time the subsample chooses the subsets.
+
+# %%
+data, bernoulli = (
+    (X, y + np.random.default_rng(1).normal(size=len(y)) > 288),
+    gpflow.likelihoods.Bernoulli(),
+)
+subsets = nnf.choose_subsets(data, NUM_FEATURES // 2, likelihood=bernoulli)
+chosen = nnf.kernels.SparseANOVA(subsets, gpflow.kernels.SquaredExponential())
+classifier = nnf.fit_streaming(data, chosen, NUM_FEATURES // 2, likelihood=bernoulli)
+is_right = (classifier.predict_y(X)[0][:, 0] > 0.5) == data[1]
+print(f"With the subsets {subsets}, {np.mean(is_right):.1%} of warm readings are told from cold")
 
 # %% [markdown]
 # ## Add rows later

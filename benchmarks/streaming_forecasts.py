@@ -1,0 +1,115 @@
+"""Mauna Loa CO2, six years ahead: `fit_streaming` on the raw dates, beside stock GPR.
+
+"Gap" is the largest distance from the mean of the exact GP with our hyperparameters, in its
+standard deviations, and "ratio" the largest factor between the two standard deviations. Both are
+over a quarter of the data's range beyond each end.
+"""
+
+import time
+import warnings
+from typing import Any
+
+import gpflow
+import numpy as np
+import pandas as pd
+from gpflow.kernels import RBF, Kernel, Matern32, Matern52, Periodic
+from statsmodels.datasets import co2
+
+import gpflow_nnfeatures as nnf
+from gpflow_nnfeatures.inputs import Array
+
+from .common import print_table, rmse
+
+YEAR = nnf.as_days(pd.Timedelta(days=365.2425))
+HEADERS = ["From", "Model", "Seconds", "RMSE", "Coverage", "Gap", "Ratio"]
+
+
+def seasonal(year: float) -> Kernel:
+    """Two terms for the trend and for what is irregular, and a season that changes slowly."""
+    return RBF() + Matern32() + RBF() * Periodic(RBF(), year)
+
+
+def started(long: int) -> Kernel:
+    """For GPR, in years. The term `long` starts as the trend, and the other as the irregular."""
+    kernel = seasonal(1.0)
+    for number, part in enumerate(kernel.kernels[:2]):
+        part.variance.assign(2500 if number == long else 0.3)
+        part.lengthscales.assign(60 if number == long else 0.3)
+    kernel.kernels[2].kernels[0].variance.assign(5)
+    kernel.kernels[2].kernels[0].lengthscales.assign(100)
+    return kernel
+
+
+def scores(y: pd.Series, mean: Any, variance: Any) -> list[Any]:
+    errors = y.to_numpy() - np.ravel(mean)
+    return [rmse(errors, 0), f"{np.mean(np.abs(errors) < 1.96 * np.sqrt(np.ravel(variance))):.0%}"]
+
+
+def beside_exact(model: Any, X: Array, y: pd.Series, columns: Any = np.vstack) -> list[float]:
+    steps = np.linspace(0, np.ptp(X[:, 0]) / 4, 100)
+    rows = columns(np.r_[X[:, 0].min() - steps, X[:, 0].max() + steps])
+    exact = gpflow.models.GPR(
+        (X, y.to_numpy()[:, None]),
+        model.kernel.kernel,
+        model.mean_function,
+        likelihood=model.likelihood,
+    )
+    (mean, variance), (true_mean, true_variance) = model.predict_y(rows), exact.predict_y(rows)
+    ratio = np.exp(np.abs(np.log(variance / true_variance)).max() / 2)
+    return [np.max(np.abs(mean - true_mean) / np.sqrt(true_variance)), ratio]
+
+
+def ours(past: pd.Series, future: pd.Series, num_features: int) -> list[Any]:
+    start = time.process_time()
+    model = nnf.fit_streaming((past.index, past), seasonal(YEAR), num_features)
+    seconds, X = time.process_time() - start, nnf.as_days(past.index)[:, None]
+    return [seconds, *scores(future, *model.predict_y(future.index)), *beside_exact(model, X, past)]
+
+
+def stock(past: pd.Series, future: pd.Series, long: int) -> list[Any]:
+    """In years, with the periods fixed. The clock leaves out compilation."""
+    X, X_test = (nnf.as_days(part.index)[:, None] / YEAR for part in (past, future))
+    model = gpflow.models.GPR(
+        (X, past.to_numpy()[:, None] - past.mean()), started(long), noise_variance=0.1
+    )
+    gpflow.set_trainable([k.period for k in model.kernel.submodules if type(k) is Periodic], False)
+    times: list[float] = []
+    gpflow.optimizers.Scipy().minimize(
+        model.training_loss,
+        model.trainable_variables,
+        options={"maxiter": 40, "ftol": 1e-5},
+        callback=lambda _: times.append(time.process_time()),
+        tf_fun_args={"jit_compile": True, "autograph": False},
+    )
+    mean, variance = model.predict_y(X_test)
+    return [times[-1] - times[0], *scores(future, mean + past.mean(), variance)]
+
+
+def without_a_period(past: pd.Series, future: pd.Series) -> list[Any]:
+    """With the time of year as a second column."""
+
+    def columns(years: Array) -> Array:
+        return np.c_[years, years % 1]
+
+    X, X_test = (columns(nnf.as_days(part.index) / YEAR) for part in (past, future))
+    kernel = RBF(active_dims=[0]) + Matern32(active_dims=[0]) + Matern52(active_dims=[1])
+    start = time.process_time()
+    model = nnf.fit_streaming((X, past), kernel, 256)
+    seconds = time.process_time() - start
+    return [
+        seconds,
+        *scores(future, *model.predict_y(X_test)),
+        *beside_exact(model, X, past, columns),
+    ]
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", nnf.BudgetWarning)
+    readings = co2.load_pandas().data.co2.dropna()
+    for year in (1996, 1990, 1984, 1978):
+        parts = readings[: str(year - 1)], readings[str(year) : str(year + 5)]
+        rows = [[year, f"{size:,} features", *ours(*parts, size)] for size in (256, 1024)]
+        rows.append([year, "no period, 256 features", *without_a_period(*parts)])
+        for long, name in enumerate(["RBF", "Matern32"]):
+            rows.append([year, f"GPR, started with {name} as the trend", *stock(*parts, long)])
+        print_table(rows, HEADERS)
