@@ -99,7 +99,7 @@ def flights() -> None:
         "SVGP, our subsets": (partial(natural, batch=2048, move_points=False), _additive, sizes),
         "SGPR, untrained, our subsets": (untrained_sgpr, _additive, (256, 512, 1024)),
     }
-    compare(split, baselines, streaming(models), [2, 10, 30, 100])
+    compare(split, baselines, streaming(models), [2, 10, 30])
     other_tools(split, learning_rate=0.1)
 
 
@@ -108,14 +108,14 @@ def terrain() -> None:
     unit = streaming({"Matern32": (split, Matern32(), 1280)})
     start = partial(Matern32, lengthscales=[0.3, 0.3])
     baselines: Baselines = {
-        "SVGP": (partial(svgp, gamma=0.1, batch=2048), start, (256, 512, 1024)),
+        "SVGP": (partial(svgp, gamma=0.1, batch=2048), start, (512, 1024)),
         "SGPR on subsamples": (
             partial(sgpr, rows=8000, solve_rows=len(split.X)),
             start,
             (512, 1024),
         ),
     }
-    compare(split, baselines, unit, [5])
+    compare(split, baselines, unit, [3])
     other_tools(split, num_leaves=255, learning_rate=0.2, max_bin=511)
 
 

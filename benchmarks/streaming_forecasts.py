@@ -29,14 +29,17 @@ def seasonal(year: float) -> Kernel:
     return RBF() + Matern32() + RBF() * Periodic(RBF(), year)
 
 
-def started(long: int) -> Kernel:
-    """For GPR, in years. The term `long` starts as the trend, and the other as the irregular."""
+def started() -> Kernel:
+    """For GPR, in years: with the parts that our fit gives the terms, and sizes to suit."""
     kernel = seasonal(1.0)
-    for number, part in enumerate(kernel.kernels[:2]):
-        part.variance.assign(2500 if number == long else 0.3)
-        part.lengthscales.assign(60 if number == long else 0.3)
-    kernel.kernels[2].kernels[0].variance.assign(5)
-    kernel.kernels[2].kernels[0].lengthscales.assign(100)
+    irregular, trend, season = kernel.kernels
+    for part, variance, years in [
+        (irregular, 0.2, 0.2),
+        (trend, 2500, 60),
+        (season.kernels[0], 5, 100),
+    ]:
+        part.variance.assign(variance)
+        part.lengthscales.assign(years)
     return kernel
 
 
@@ -66,11 +69,11 @@ def ours(past: pd.Series, future: pd.Series, num_features: int) -> list[Any]:
     return [seconds, *scores(future, *model.predict_y(future.index)), *beside_exact(model, X, past)]
 
 
-def stock(past: pd.Series, future: pd.Series, long: int) -> list[Any]:
+def stock(past: pd.Series, future: pd.Series) -> list[Any]:
     """In years, with the periods fixed. The clock leaves out compilation."""
     X, X_test = (nnf.as_days(part.index)[:, None] / YEAR for part in (past, future))
     model = gpflow.models.GPR(
-        (X, past.to_numpy()[:, None] - past.mean()), started(long), noise_variance=0.1
+        (X, past.to_numpy()[:, None] - past.mean()), started(), noise_variance=0.1
     )
     gpflow.set_trainable([k.period for k in model.kernel.submodules if type(k) is Periodic], False)
     times: list[float] = []
@@ -110,6 +113,5 @@ if __name__ == "__main__":
         parts = readings[: str(year - 1)], readings[str(year) : str(year + 5)]
         rows = [[year, f"{size:,} features", *ours(*parts, size)] for size in (256, 1024)]
         rows.append([year, "no period, 256 features", *without_a_period(*parts)])
-        for long, name in enumerate(["RBF", "Matern32"]):
-            rows.append([year, f"GPR, started with {name} as the trend", *stock(*parts, long)])
+        rows.append([year, "stock GPR", *stock(*parts)])
         print_table(rows, HEADERS)

@@ -191,8 +191,11 @@ def best_of(*trials: Trial) -> Trial:
 
 
 def _has_lost_signal(trial: Trial, best: Trial) -> bool:
-    """Whether the plan's lengthscales lay beyond what the nodes before it could tell apart."""
-    return trial.score < best.score and trial.fit.noise > 1.2 * best.fit.noise
+    """Whether the plan's lengthscales lay beyond what the nodes before it could tell apart.
+
+    A smaller loss is the price of the gap that forecasts need.
+    """
+    return trial.score < best.score - 4 * WORTHWHILE and trial.fit.noise > 1.2 * best.fit.noise
 
 
 def _novelty(trial: Trial, survey: Survey) -> Array:

@@ -270,7 +270,8 @@ def test_given_lengthscales_say_which_of_two_kernels_is_the_trend_unless_the_row
     assert not is_first_longer(either, SquaredExponential() + Matern32() + season)
     x, y = wave(0, 400)
     rough = np.linalg.cholesky(Matern12(0.3, 0.2)(x) + 1e-9 * np.eye(400)) @ (10 * y[::-1])
-    assert is_first_longer((x, y + rough + x**3), SquaredExponential() + Matern12(lengthscales=5))
+    cubic = fit_streaming((x, y + rough + x**3), SquaredExponential() + Matern12(1, 5), 200)
+    assert cubic.predict_f([[11.0]])[0].numpy() == pytest.approx(11**3, rel=0.02)
 
 
 def test_the_budget_goes_to_the_term_that_needs_it():
