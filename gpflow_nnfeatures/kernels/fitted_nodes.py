@@ -33,11 +33,13 @@ class _Nodes(NamedTuple):
 
 def check_budget(num_features: int, measure: SpectralMeasure) -> Array:
     """[T]: the features that each term needs in any case."""
-    least = np.array([term.least_features + 2 for term in measure.terms])
+    least = np.array([term.least_features for term in measure.terms])
+    least += 2 * measure.has_lengthscale.any(1)
     if check_count(num_features, "num_features") < least.sum():
         raise ValueError(
-            f"Each of the kernel's {len(least)} terms needs a constant, a cosine and a sine, so "
-            f"num_features must be at least {least.sum()}, not {num_features}."
+            f"The kernel has {len(least)} terms, and one with a lengthscale needs a constant, a "
+            f"cosine and a sine. So num_features must be at least {least.sum()}, not "
+            f"{num_features}."
         )
     return least
 

@@ -19,6 +19,7 @@ from ..quadrature.sampling import graded, least_sums, signed_steps
 from .spectral import log_harmonics, near_origin
 from .terms import Factor, Term
 
+MAX_AXES = 32
 MARGIN = 0.55  # Of the gap. Further out, a term would show the other edge of the data.
 MAX_MARGIN = 3.0  # In extents. Sums over the rows are too coarsely rounded to reach further.
 
@@ -53,6 +54,11 @@ def lattice_for(term: Term, values: Array, extent: Array, gap: float, count: int
 
     Constant columns get no axis.
     """
+    if (width := sum(len(factor.axes) for factor in term.stationary + term.cycles)) > MAX_AXES:
+        raise ValueError(
+            f"One term sees {width} columns and periods, and a lattice serves at most {MAX_AXES}. "
+            "Use `active_dims`, or a SparseANOVA of a few columns at a time."
+        )
     steps = signed_steps(2 * max(count, term.least_features) + 1)
     is_alone = (
         not term.cycles and sum(np.count_nonzero(extent[f.axes]) for f in term.stationary) < 2

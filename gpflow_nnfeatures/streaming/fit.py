@@ -13,7 +13,6 @@ from scipy import linalg
 
 from ..inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
 from ..inputs import Array, Seed, check_count
-from ..kernels.fitted_nodes import check_budget
 from ..kernels.fourier_basis import FourierBasis
 from ..kernels.quadrature import QuadratureKernel, check_terms
 from ..models import FittedSVGP
@@ -28,8 +27,6 @@ from .prior import Prior, log_noise_limits
 from .rows import StreamReader, Support
 from .statistics import Statistics, sum_rows
 from .survey import MAX_FEATURES, Survey, take_survey
-
-MAX_TERM_COLUMNS = 32
 
 
 def fit_streaming(
@@ -152,17 +149,11 @@ def _fit_passes(
 
 def _prior_for_rows(kernel: Kernel, num_features: int, survey: Survey) -> Prior:
     prior = Prior.of(kernel, (survey.lower + survey.upper) / 2)
-    if (width := prior.measure.has_lengthscale.sum(1).max()) > MAX_TERM_COLUMNS:
-        raise ValueError(
-            f"One kernel sees {width} columns, and a lattice serves at most {MAX_TERM_COLUMNS}. "
-            "Use a SparseANOVA of a few columns at a time."
-        )
     if 3 * (num_terms := len(prior.measure.terms)) > MAX_FEATURES:
         raise ValueError(
             f"The kernel has {num_terms:,} terms, and {MAX_FEATURES:,} features serve at most "
             f"{MAX_FEATURES // 3:,}. Use fewer subsets."
         )
-    check_budget(num_features, prior.measure)
     return refine_periods(survey, prior, num_features)
 
 

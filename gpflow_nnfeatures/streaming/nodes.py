@@ -23,7 +23,7 @@ from .survey import Survey
 
 MAX_ROUNDS = 4
 WORTHWHILE = 0.03  # The gain, in nats per row, for which a round earns another.
-ROUGH = 4e-4  # The gain, in nats per row, at which a fit that only guides the search may stop.
+QUICK = 4e-4  # The gain, in nats per row, at which a fit that only guides the search may stop.
 
 
 class Trial(NamedTuple):
@@ -78,8 +78,8 @@ class Search:
         plan = plan._replace(theta=np.clip(plan.theta, *self.prior.limits))
         return best_lattices(self.survey, self.prior, plan)
 
-    def attempt(self, plan: Plan, start: Array | None = None, is_rough: bool = True) -> Trial:
-        tolerance = max(0.3, ROUGH * len(self.survey.rows)) if is_rough else TOLERANCE
+    def attempt(self, plan: Plan, start: Array | None = None, is_quick: bool = True) -> Trial:
+        tolerance = max(0.3, QUICK * len(self.survey.rows)) if is_quick else TOLERANCE
         design = Design(self.nodes_of(plan), self.survey.rows)
         statistics = Statistics.of_design(design)
         evidence = Evidence(statistics, self.prior._replace(given=plan.theta))
@@ -177,7 +177,7 @@ class Search:
         # subsample is all there is, and where terms on the same axes can swap their parts.
         safe, is_rehearsed = plan, self.survey.is_whole or self.prior.measure.twins().any()
         for _ in range(MAX_ROUNDS * int(is_rehearsed)):
-            trial = self.attempt(plan, None if hint is None else plan.theta, is_rough=False)
+            trial = self.attempt(plan, None if hint is None else plan.theta, is_quick=False)
             if _has_lost_signal(trial, best):
                 return safe, missed
             if not self.has_outgrown(trial):

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from ..inputs import Array
+from ..kernels.fitted_nodes import check_budget
 from ..kernels.fourier_basis import FourierBasis
 from .evidence import Evidence, posterior
 from .nodes import Search, Trial
@@ -27,7 +28,7 @@ CONVINCING = 4.0  # Nats. A period is often known exactly, and a subsample must 
 def refine_periods(survey: Survey, prior: Prior, num_features: int) -> Prior:
     measure = prior.measure
     _check_phases(survey, measure.fundamentals(prior.periods))
-    budget = min(num_features, max(NUM_FEATURES, 4 * sum(t.least_features for t in measure.terms)))
+    budget = min(num_features, max(NUM_FEATURES, check_budget(num_features, measure).sum()))
     for parameter, places in measure.periods.parameters:
         for place, limits in zip(places, log_limits(parameter).T, strict=True):
             if limits[0] < limits[1]:

@@ -56,7 +56,8 @@ def best_lattices(survey: Survey, prior: Prior, plan: Plan) -> FourierBasis:
     varying = measure.is_windowed & (extent > 0)
     widths = varying.sum(1) + measure.has_lengthscale[:, len(extent) :].sum(1)
     # A term that once lost all its nodes could never show its worth again.
-    reserved = share_budget((num_waves + 3 * len(least)) // 4, widths, 1) * (widths > 0)
+    ones = 1 * measure.has_lengthscale.any(1)
+    reserved = share_budget((num_waves + 3 * ones.sum()) // 4, widths, ones) * (widths > 0)
     sure = (least + 1) // 2 + reserved
     # On whole numbers, say, frequencies above π only repeat those below.
     per_step = np.vstack([np.eye(len(extent)), fundamentals]) * survey.grid_steps

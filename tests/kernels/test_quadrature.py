@@ -259,6 +259,8 @@ def test_unscaled_columns_are_pointed_out():
 def test_mistakes_are_explained(kernel):
     with pytest.raises(ValueError, match="at least 12"):
         QuadratureKernel.from_data(X, composite(), 11)
+    with pytest.raises(ValueError, match="at most 32"):
+        QuadratureKernel.from_data(np.eye(40), Periodic(SquaredExponential()), 50)
     with pytest.raises(ValueError, match="squared exponential alone"):
         QuadratureKernel.from_data(X, Matern32(), 50, "dense")
     with pytest.raises(ValueError, match="2 columns where 3"):

@@ -73,7 +73,7 @@ def test_a_line_fits_alike_from_any_offset_and_a_fixed_one_keeps_its_origin():
     X, y = np.c_[T, season(T)], 3 * T - season(T) + NOISE
     expected = np.c_[X, np.ones(300)] @ np.linalg.lstsq(np.c_[X, np.ones(300)], y, None)[0]
     for raw in (X, X * [3600, 1e-6] + [1.7e9, 0]):
-        model = nnf.fit_streaming((raw, y), Linear(), 9)
+        model = nnf.fit_streaming((raw, y), Linear(), 3)
         np.testing.assert_allclose(model.predict_f(raw)[0], expected, atol=2e-3)
     gpflow.set_trainable(fixed := Linear(2.0), False)
     kernel = nnf.fit_streaming((X, y), fixed, 9).kernel
