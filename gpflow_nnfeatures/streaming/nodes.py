@@ -110,8 +110,19 @@ class Search:
         is_matern = np.array([isinstance(kind, Matern) for kind in measure.kinds[:, 0]])
         given += 1e-3 * is_matern
         wanted = twins.T if np.sum(twins * (given[:, None] - given)) < -1e-6 else twins
-        starts = self.staggered(wanted), self.staggered(wanted.T), self.first_trial()
-        preferred, other = self.improved(starts[0])[0], self.improved(best_of(*starts[1:]))[0]
+        other = self.improved(best_of(self.staggered(wanted.T), self.first_trial()))[0]
+        # The other terms may have found better parts there, so exchange only those of the twins.
+        theta, variances = other.fit.theta.copy(), measure.log_variances(other.fit.theta)
+        for pair in np.argwhere(wanted):
+            own = measure.lengthscales[pair][:, np.flatnonzero(measure.is_windowed[pair[0]])]
+            if theta[own[0]].sum() < theta[own[1]].sum():
+                theta[own], variances[pair] = theta[own[::-1]], variances[pair[::-1]]
+        plan = other.plan._replace(
+            theta=self.prior.with_variances(theta, variances), budget=self.num_features
+        )
+        preferred = self.improved(best_of(self.staggered(wanted), self.attempt(plan, plan.theta)))[
+            0
+        ]
         return other if other.score > preferred.score + WORTHWHILE / 2 else preferred
 
     def residuals(self, trial: Trial, fit: Fit | None = None) -> Array:
