@@ -17,9 +17,45 @@ import tensorflow_probability as tfp
 
 from ..checks import require
 from ..inputs import Array, check_columns
+from ..quadrature.columnwise import columnwise_frequencies
 from .base import do_not_convert, fixed
 from .keras_state import KerasState, is_keras
 from .zonal import lift
+
+MAX_SINUSOIDS = 192  # In all, unless that leaves a column with fewer than two.
+
+
+def _standard_normal(values: Array) -> gpflow.Parameter:
+    return gpflow.Parameter(values, prior=tfp.distributions.Normal(np.float64(0), np.float64(1)))
+
+
+class Sinusoids(gpflow.Module):
+    """A first layer that puts g·cos(ω·xⱼ + b) beside each column xⱼ of more than two values.
+
+    Outside the range of X they stay at their last value, since nothing says that a wave goes on.
+
+    :param X: standardised rows, whose gaps set the frequencies ω.
+    :param rng: draws the phases b.
+    """
+
+    def __init__(self, X: Array, rng: np.random.Generator) -> None:
+        super().__init__()
+        low, high = X.min(0), X.max(0)
+        columns = np.flatnonzero(np.any((low < X) & (high > X), 0))
+        count = int(np.clip(MAX_SINUSOIDS // max(len(columns), 1), 2, 16))
+        self.columns = np.tile(columns, count)
+        self.range = fixed([low, high])
+        self.frequencies = gpflow.Parameter(columnwise_frequencies(X[:, columns], count).ravel())
+        self.phases = gpflow.Parameter(rng.uniform(0, 2 * np.pi, len(self.columns)))
+        self.gains = _standard_normal(np.ones(len(self.columns)))
+
+    def __call__(self, X: tf.Tensor, column_scales: Any) -> tf.Tensor:
+        gains = self.gains * tf.gather(column_scales, self.columns)
+        g, w, b, ends = (
+            tf.cast(part, X.dtype) for part in (gains, self.frequencies, self.phases, self.range)
+        )
+        inside = tf.transpose(tf.clip_by_value(X, ends[0], ends[1]))  # Rows gather faster.
+        return g * tf.cos(w * tf.transpose(tf.gather(inside, self.columns)) + b)
 
 
 class Perceptron(gpflow.Module):
@@ -29,25 +65,46 @@ class Perceptron(gpflow.Module):
     :param widths: the units of each layer. With none, it only standardises.
     :param gain: the prior's sd of a unit's input, given inputs of unit size.
     :param rng: draws the first weights.
+    :param sinusoids: whether `Sinusoids` come before the layers.
+    :param column_scales: whether each column gets a trained factor, which can switch it off.
     """
 
-    def __init__(self, X: Array, widths: list[int], gain: float, rng: np.random.Generator) -> None:
+    precision = "float64"
+    """Of the layers, when they are traced. "float32" halves the cost of training them."""
+    sinusoids: Sinusoids | None = None
+    column_scales: gpflow.Parameter | None = None
+
+    def __init__(
+        self,
+        X: Array,
+        widths: list[int],
+        gain: float,
+        rng: np.random.Generator,
+        sinusoids: bool = False,
+        column_scales: bool = False,
+    ) -> None:
         super().__init__()
-        self.centre, self.scales = fixed(X.mean(0)), fixed(inverse_spreads(X))
-        self.shapes = np.array(list(pairwise([X.shape[1], *widths])), int).reshape(-1, 2)
-        self.gain = gain
+        centre, scales, inputs = X.mean(0), inverse_spreads(X), X.shape[1]
+        self.centre, self.scales, self.gain = fixed(centre), fixed(scales), gain
+        if sinusoids:
+            self.sinusoids = Sinusoids((X - centre) * scales, rng)
+            inputs += len(self.sinusoids.columns)
+        self.shapes = np.array(list(pairwise([inputs, *widths])), int).reshape(-1, 2)
         if widths:
             # One vector, since an optimizer's cost for each variable would outweigh a small layer.
             spreads = np.repeat(np.tile([1 / gain, 0.3], len(widths)), self._sizes())
-            prior = tfp.distributions.Normal(np.float64(0), np.float64(1))
-            self.weights = gpflow.Parameter(rng.normal(0, spreads), prior=prior)
+            self.weights = _standard_normal(rng.normal(0, spreads))
+            if column_scales:
+                self.column_scales = _standard_normal(np.ones(X.shape[1]))
 
     def _sizes(self) -> list[int]:
         return [size for inputs, units in self.shapes.tolist() for size in (inputs * units, units)]
 
     def layers(self) -> list[tuple[tf.Tensor, tf.Tensor]]:
         """The weights [inputs, units] and the biases of each layer."""
-        parts = tf.split(self.weights, self._sizes()) if len(self.shapes) else []
+        if not len(self.shapes):
+            return []
+        parts = tf.split(tf.cast(self.weights, self.precision), self._sizes())
         return [
             (tf.reshape(W, shape) * (self.gain / shape[0] ** 0.5), b)
             for shape, W, b in zip(self.shapes.tolist(), parts[::2], parts[1::2], strict=True)
@@ -55,10 +112,15 @@ class Perceptron(gpflow.Module):
 
     @do_not_convert
     def __call__(self, X: tf.Tensor) -> tf.Tensor:
-        h = (X - self.centre) * self.scales
+        h = x = tf.cast((X - self.centre) * self.scales, self.precision)
+        factors = np.ones(self.centre.shape[0])
+        if self.column_scales is not None:
+            factors, h = self.column_scales, x * tf.cast(self.column_scales, x.dtype)
+        if self.sinusoids is not None:
+            h = tf.concat([h, self.sinusoids(x, factors)], -1)
         for layer, (W, b) in enumerate(self.layers()):
             h = tf.nn.bias_add((h * tf.sigmoid(h) if layer else h) @ W, b)
-        return lift(h)[0] if len(self.shapes) else h
+        return lift(tf.cast(h, tf.float64))[0] if len(self.shapes) else h
 
 
 def inverse_spreads(X: Array) -> Array:

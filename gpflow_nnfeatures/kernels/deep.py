@@ -17,7 +17,7 @@ from gpflow.kernels.base import ActiveDims
 
 from ..batches import array_in_batches
 from ..checks import with_shape
-from ..inputs import Array, Seed, row_keys
+from ..inputs import Array, Seed, check_count, row_keys
 from .base import SlicingKernel, active_columns, fixed, inner
 from .bodies import Body, Perceptron, inverse_spreads
 from .zonal import ZonalMatern
@@ -68,7 +68,15 @@ class DeepKernel(SlicingKernel):
 
     @classmethod
     def from_data(
-        cls, X: Any, seed: Seed = None, *, active_dims: ActiveDims | None = None
+        cls,
+        X: Any,
+        seed: Seed = None,
+        *,
+        sinusoids: bool = False,
+        column_scales: bool = False,
+        units: int | None = None,
+        num_outputs: int = NUM_OUTPUTS,
+        active_dims: ActiveDims | None = None,
     ) -> "DeepKernel":
         """A kernel with a network that is sized for X, and safe to train by the ELBO alone.
 
@@ -81,20 +89,34 @@ class DeepKernel(SlicingKernel):
 
         :param X: all the training rows, [N, D], in any units. Y should be standardised.
         :param seed: of the first weights.
+        :param sinusoids: whether the network starts with up to 16 trained sinusoids of each column,
+            which let it follow steps and calendars. **They overfit under the ELBO alone:** stop on
+            held-out rows, and pass those to `from_network`. There is then always a network.
+        :param column_scales: whether the network trains a factor for each column. Its N(0, 1) prior
+            switches irrelevant columns off, and all of them if it acts before a signal is found.
+            So let the weight of `log_prior_density` in the loss rise from zero.
+        :param units: the width of the two layers, in place of the safe one.
+        :param num_outputs: the dimension of the sphere. Many classes need more than four.
         :param active_dims: the columns to use.
         """
         rows = active_columns(gpflow.kernels.Constant(active_dims=active_dims), X)
         count, width = len(np.unique(row_keys(rows))), rows.shape[1]
-        units = _affordable_units(count, int(np.count_nonzero(inverse_spreads(rows))))
+        check_count(num_outputs, "num_outputs")
+        if units is None:
+            units = _affordable_units(count, np.count_nonzero(inverse_spreads(rows)), num_outputs)
+            units = max(units, MIN_UNITS) if sinusoids else units
+        else:
+            check_count(units, "units")
         if units:
-            top = ZonalMatern(NUM_OUTPUTS + 1, on_sphere=True)
+            top = ZonalMatern(num_outputs + 1, on_sphere=True)
             gpflow.set_trainable(top.chordal_lengthscale, False)  # The last layer sets the scale.
         else:
             top = ZonalMatern(width, lengthscales=np.full(width, width**0.5))
         # More rows bear a wider prior.
         gain = float(np.clip((count / 3000) ** 0.28, 1, 2))
-        widths = [units, units, NUM_OUTPUTS] if units else []
-        return cls(Perceptron(rows, widths, gain, np.random.default_rng(seed)), top, X, active_dims)
+        widths = [units, units, num_outputs] if units else []
+        body = Perceptron(rows, widths, gain, np.random.default_rng(seed), sinusoids, column_scales)
+        return cls(body, top, X, active_dims)
 
     @property
     def body(self) -> Any:
@@ -147,10 +169,10 @@ class DeepKernel(SlicingKernel):
         return self.kernel
 
 
-def _affordable_units(num_rows: int, num_columns: int) -> int:
+def _affordable_units(num_rows: int, num_columns: int, num_outputs: int) -> int:
     """The width of each hidden layer, or 0 if the rows are too few for any."""
     units = np.arange(MIN_UNITS, MAX_UNITS + 1)
-    weights = (num_columns + units + 2) * units + (units + 1) * NUM_OUTPUTS
+    weights = (num_columns + units + 2) * units + (units + 1) * num_outputs
     is_affordable = weights * ROWS_PER_WEIGHT <= num_rows
     return int(units[is_affordable].max(initial=0)) if num_rows >= MIN_ROWS else 0
 

@@ -132,6 +132,23 @@ def test_the_diagonal_is_that_of_the_matrix_at_a_large_variance():
     np.testing.assert_allclose(kernel(X, full_cov=False), np.diag(kernel(X)), rtol=1e-14)
 
 
+def test_sinusoids_are_waves_of_each_column_that_stop_at_its_range():
+    rows = np.c_[regression_data(200, 2)[0], np.arange(200) % 2]
+    body = DeepKernel.from_data(rows, 0, sinusoids=True, column_scales=True, units=5).body
+    assert DeepKernel.from_data(rows, 0).body.sinusoids is None
+    body.column_scales.assign([0.5, 2, 3])
+    new, waves = 3 * rows[:9], body.sinusoids
+    x, inside = (
+        (A - rows.mean(0)) / rows.std(0) for A in (new, new.clip(rows.min(0), rows.max(0)))
+    )
+    angles = np.tile(inside[:, :2], 16) * waves.frequencies.numpy() + waves.phases.numpy()
+    h = np.c_[x * [0.5, 2, 3], np.tile([0.5, 2], 16) * np.cos(angles)]
+    for layer, (W, b) in enumerate(body.layers()):
+        h = (h / (1 + np.exp(-h)) if layer else h) @ W.numpy() + b.numpy()
+    h = np.c_[h, np.ones(9)]
+    np.testing.assert_allclose(body(tf.constant(new)), h / np.linalg.norm(h, axis=1)[:, None])
+
+
 class Broken(tf.Module):
     def __init__(self, function):
         super().__init__()
