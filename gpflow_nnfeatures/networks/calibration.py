@@ -1,6 +1,7 @@
 """How large a network's doubt and noise must be, judged on rows that it did not train on."""
 
 import warnings
+from itertools import product
 from typing import Any
 
 import gpflow
@@ -21,6 +22,7 @@ ENOUGH_ROWS = 100
 # With fewer, a network may have memorised its rows, and its own gradients would not show that.
 ROWS_PER_WEIGHT = 4
 TOLERANCE = 0.003  # nats a row, given up for a wider prior on the logits
+COST_OF_A_MISS = 30  # nats a row, so 0.3 for each point of coverage
 
 Data = tuple[Array, Array]
 
@@ -30,19 +32,21 @@ def without_copies(train: Data, validation: Data | None) -> tuple[Data, Data | N
     X, Y = map(np.vstack, zip(train, validation, strict=True)) if validation else train
     count = len(train[0])
     _, first, row = np.unique(row_keys(np.hstack([X, Y])), return_index=True, return_inverse=True)
-    if len(first) == len(X) or _repeat_by_chance(X, Y, first):
+    if len(first) == len(X) or repeat_by_chance(X, Y, first):
         return train, validation
     kept, new = np.sort(first[first < count]), np.flatnonzero(first[row] >= count)
     is_spent = len(new) < min(ENOUGH_ROWS, (len(X) - count) / 2 + 1)
     return (X[kept], Y[kept]), None if is_spent else (X[new], Y[new])
 
 
-def _repeat_by_chance(X: Array, Y: Array, distinct: Array) -> bool:
+def repeat_by_chance(
+    X: Array, Y: Array, distinct: Array, counts: Array | None = None, is_label: bool = False
+) -> bool:
     """Whether y takes few values, and rows that share an x mostly disagree on it."""
-    _, place, sizes = np.unique(row_keys(X), return_inverse=True, return_counts=True)
-    is_mixed = np.bincount(place[distinct]) > 1
+    place = np.unique(row_keys(X), return_inverse=True)[1]
+    sizes, is_mixed = np.bincount(place, counts), np.bincount(place[distinct]) > 1
     shares = np.unique(row_keys(Y[distinct]), return_counts=True)[1] / len(distinct)
-    is_discrete = shares @ shares > 2 / len(distinct) + 0.005
+    is_discrete = is_label or shares @ shares > 2 / len(distinct) + 0.005
     return bool(is_discrete and sizes[is_mixed].sum() > sizes[sizes > 1].sum() / 4)
 
 
@@ -111,22 +115,60 @@ def calibrate_regression(
     doubt = _doubt(kernel, ridge, X, True) if len(X) else np.zeros(0)
     trained = Rows(X, errors * (1 + doubt[:, None] / ridge), doubt)
     noise, scales = fit_noise(network, trained, held_out)
-    if source is not None:
-        share = _share_beside(source, noise, scales, held_out, is_new=validation is not None)
+    if source is not None and validation is not None:
+        scales = _recalibrate(source, noise, scales, held_out)
+    elif source is not None:
+        share = _share_in_training(source, noise, scales, held_out)
         for logs in (noise.bias, noise.log_range):
             logs.assign(logs + np.log(share))
         scales = share * scales
     return gpflow.likelihoods.Gaussian(noise, variance_lower_bound=0.0), ridge, scales
 
 
-def _share_beside(source: Any, noise: NoiseHead, scales: Array, rows: Rows, is_new: bool) -> Array:
+def misfit(errors: Array, variance: Array, weights: Array | None = None) -> Array:
+    """[P]: the NLPD of errors [N, P], up to a constant, plus a cost for missing 95% coverage.
+
+    Errors are seldom Gaussian, so the likeliest variance can leave intervals too wide or narrow.
+    """
+    squares, slack = errors**2 / variance, 0.1 / np.sqrt(len(errors))  # Half a standard error.
+    miss = np.maximum(np.abs(np.average(squares < 1.96**2, 0, weights) - 0.95) - slack, 0)
+    return np.average(np.log(variance) + squares, 0, weights) / 2 + COST_OF_A_MISS * miss
+
+
+def _recalibrate(source: Any, noise: NoiseHead, scales: Array, rows: Rows) -> Array:
+    """Suit `noise` to new rows, beside an imported SVGP's own variance, and return new `scales`.
+
+    One large error where little noise was expected would widen every interval. So the noise h
+    becomes max(share·hᵖ, floor), in units of its geometric mean. Such errors are too rare to
+    measure well, so the floor is the highest that keeps nine tenths of the gain over a constant.
+    """
+    logs = np.log(array_in_batches(noise, rows.X))
+    centre, doubt, own = logs.mean(0), np.outer(rows.doubt, scales), _own_variance(source, rows.X)
+    heads = {power: np.exp(centre + power * (logs - centre)) for power in (1, 0.75, 0.5)}
+    settings = np.array(list(product(heads, np.geomspace(0.003, 4, 100))))
+    floors = np.outer(0.4 ** np.arange(11), np.mean(rows.errors**2, 0) + 1e-200)
+
+    def loss(floor: Array, power: float, share: float) -> Array:
+        return misfit(rows.errors, np.maximum(share * heads[power], floor) + share * doubt + own)
+
+    losses = np.array([[loss(floor, *setting) for setting in settings] for floor in floors])
+    best, constant = losses.min(1), (np.log(floors[0]) + 1) / 2
+    choice = first_within_tolerance(best, 0.1 * np.maximum(constant - best.min(0), 0))
+    chosen = choice, np.arange(len(scales))
+    power, share = settings[losses.argmin(1)[chosen]].T
+    shift = (1 - power) * centre + np.log(share)
+    noise.weights.assign(noise.weights * power)
+    noise.bias.assign(noise.bias * power + shift)
+    noise.log_range.assign(np.maximum(noise.log_range * power + shift, np.log(floors[chosen])))
+    return share * scales
+
+
+def _share_in_training(source: Any, noise: NoiseHead, scales: Array, rows: Rows) -> Array:
     """[P]: how much of our variance is needed on top of an imported SVGP's own."""
     shares = np.geomspace(0.05, 4, 45)
     ours = array_in_batches(noise, rows.X) + np.outer(rows.doubt, scales)
     totals = shares[:, None, None] * ours + _own_variance(source, rows.X)
     best = shares[np.mean(np.log(totals) + rows.errors**2 / totals, 1).argmin(0)]
-    if is_new:
-        return best
     # Training rows cannot show that the SVGP's noise was too large.
     its_noise = array_in_batches(lambda X: source.predict_y(X)[1] - source.predict_f(X)[1], rows.X)
     return np.maximum(best, its_noise.mean(0) / ours.mean(0))

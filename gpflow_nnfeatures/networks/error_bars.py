@@ -37,6 +37,7 @@ def from_network(
     negative_slope: float = 0.01,
     task: str | None = None,
     max_rank: int = 1500,
+    keep_copies: bool = False,
 ) -> FittedSVGP:
     """An SVGP that predicts what `network` does, with a calibrated variance.
 
@@ -54,6 +55,7 @@ def from_network(
     :param negative_slope: for arrays, the slope of "leaky_relu".
     :param task: "regression" or "classification", where the network does not tell.
     :param max_rank: the most features. A network with more weights gets a sample of its gradients.
+    :param keep_copies: whether equal rows all count, because you know them to be independent.
     """
     if check_count(max_rank, "max_rank") > MAX_RANK:
         raise ValueError(f"max_rank is at most {MAX_RANK}, since the cost grows as its cube.")
@@ -69,7 +71,8 @@ def from_network(
     source = mean.model if isinstance(mean, SparseGPNetwork) else None
     if source is None or isinstance(source.likelihood, gpflow.likelihoods.ScalarLikelihood):
         _check_outputs(reader, outputs, train, held_out)
-    train, held_out = without_copies(train, held_out)
+    if not keep_copies:
+        train, held_out = without_copies(train, held_out)
 
     X = train[0]
     gradients = Gradients(mean, X) if isinstance(mean, DenseNetwork) else TracedGradients(mean, X)

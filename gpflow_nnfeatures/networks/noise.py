@@ -37,7 +37,7 @@ class Rows(NamedTuple):
     doubt: Array
 
 
-def first_within_tolerance(losses: Array, tolerance: float) -> Array:
+def first_within_tolerance(losses: Array, tolerance: float | Array) -> Array:
     return np.argmax(losses <= losses.min(0) + tolerance, 0)
 
 
