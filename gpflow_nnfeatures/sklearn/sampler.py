@@ -1,4 +1,4 @@
-"""Quadrature features as a scikit-learn transformer. Needs the `sklearn` extra."""
+"""Quadrature features as a scikit-learn transformer."""
 
 from numbers import Real
 from typing import Any
@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state, gen_batches
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .inputs import Array, as_floats, check_count
-from .quadrature import check_subsets, fit_rule
-from .quadrature.fading import Fade, fit_safely
-from .quadrature.subsets import Subsets
+from ..inputs import Array, as_floats, check_count
+from ..quadrature import check_subsets, fit_rule
+from ..quadrature.fading import Fade, fit_safely
+from ..quadrature.subsets import Subsets
 
 # `fit` reads about this many numbers, from rows drawn at random.
 FIT_VALUES = 10_000_000
