@@ -51,7 +51,9 @@ shown = np.argsort(mean[:80])
 left.errorbar(range(len(shown)), mean[shown], 1.96 * sd[shown], fmt="none", label="95% interval")
 left.plot(y_new.to_numpy()[shown], "k.", label="what happened")
 left.set(xlabel="new flights, by predicted delay", ylabel="arrival delay, minutes")
-left.legend()
+left.set_yscale("asinh", linear_width=100)  # A few delays run to hours.
+left.set_yticks([-50, 0, 50, 100, 200, 400], [-50, 0, 50, 100, 200, 400])
+left.legend(loc="upper left")
 
 tenths = np.array_split(np.argsort(sd), 10)
 predicted = [np.sqrt(np.mean(sd[rows] ** 2)) for rows in tenths]
