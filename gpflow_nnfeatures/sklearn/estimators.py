@@ -21,6 +21,7 @@ from sklearn.utils import (
 )
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
+from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from ..batches import in_batches
@@ -83,13 +84,15 @@ class _NeuronGP(BaseEstimator):
         rows, weights = rows[order], weights[order] / weights[order].mean()
         y = self._scale_targets(y[rows], weights)
         self.encoder_ = Encoder(columns)
-        with tqdm(
+        bar = tqdm(
             desc=type(self).__name__,
             total=1.0,
             bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
             delay=PROGRESS_DELAY,
             disable=not self.progress,
-        ) as bar:
+        )
+        # The threads of NumPy's and SciPy's BLAS would mostly wait on each other.
+        with bar, threadpool_limits(1, "blas"):
 
             def tick(share: float) -> None:
                 bar.update(0.9 * share)
