@@ -106,6 +106,7 @@ def flights() -> None:
 def terrain() -> None:
     split = load_terrain()
     unit = streaming({"Matern32": (split, Matern32(), 1280)})
+    other_tools(split, num_leaves=255, learning_rate=0.2, max_bin=511)
     start = partial(Matern32, lengthscales=[0.3, 0.3])
     baselines: Baselines = {
         "SVGP": (partial(svgp, gamma=0.1, batch=2048), start, (512, 1024)),
@@ -116,7 +117,6 @@ def terrain() -> None:
         ),
     }
     compare(split, baselines, unit, [3])
-    other_tools(split, num_leaves=255, learning_rate=0.2, max_bin=511)
 
 
 if __name__ == "__main__":
