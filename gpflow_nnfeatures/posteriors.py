@@ -16,7 +16,7 @@ from gpflow.posteriors import BasePosterior, IndependentPosteriorSingleOutput, g
 
 from .checks import with_shape
 from .inducing_variables.base import Features
-from .kernels.base import do_not_convert
+from .kernels.base import as_tensor, do_not_convert
 from .whitened import marginals
 
 MIN_BLOCK = 128
@@ -30,7 +30,8 @@ class DensePosterior(IndependentPosteriorSingleOutput):
         self, Xnew: TensorType, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
         is_full = self.q_sqrt is not None and len(self.q_sqrt.shape) == 3
-        if full_cov or not (self.whiten and is_full and len(Xnew.shape) == 2):
+        Xnew = as_tensor(Xnew)
+        if full_cov or not (self.whiten and is_full and Xnew.shape.rank == 2):
             return super()._conditional_fused(Xnew, full_cov, full_output_cov)
         features, size = self.X_data.for_one_step(), self.X_data.num_inducing
         mean, change = marginals(

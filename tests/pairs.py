@@ -8,6 +8,7 @@ import gpflow
 import keras
 import numpy as np
 import tensorflow as tf
+from gpflow.kernels.categorical import Categorical
 
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures import kernels
@@ -81,6 +82,20 @@ def change_points(D):
         return kernel
     kernel.active_dims = [D - 1]
     return kernel * stock.RBF()
+
+
+def categorical(D):
+    np.random.seed(0)  # It draws the places of its labels.
+    parts = stock.RBF(), stock.Matern52()
+    return Categorical(*parts, 3, active_dims=[D - 1, 0])
+
+
+def hierarchical(D):
+    condition = stock.hierarchical.ActivityCondition({0: 1})
+    node = stock.HierarchyNode("leaf", [1], [[-3.0, 3.0]], condition)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*experimental")
+        return stock.WedgeHierarchical([node], active_dims=[0, D - 1])
 
 
 def deep(top):
@@ -178,6 +193,8 @@ ANY = {
     "users-kernel": lambda D, **kw: Laplace(**kw),
     "index:coregion": lambda D: stock.Coregion(3, 1, active_dims=[0]),
     "index:product": lambda D: stock.Matern32() * stock.Coregion(3, 2, active_dims=[0]),
+    "index:categorical": categorical,
+    "index:hierarchical": hierarchical,
     "index:users": lambda D: stock.RBF() + Lookup(active_dims=[0]),
 }
 KERNELS = {

@@ -85,8 +85,8 @@ def test_bound_holds_with_an_ill_conditioned_kuu(pair):
     "pair",
     [
         *product(["learned"], [*ANY, "se", "zonal-se"]),
-        *product(["pools-of-9", "converted"], ["nested"]),
-        Pair("converted", "se"),
+        *product(["unpooled", "pools-of-9"], ["stock-matern32"]),
+        *product(["converted"], ["se", "index:product"]),
     ],
     ids=str,
 )

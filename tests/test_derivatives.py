@@ -60,6 +60,7 @@ MODES = {
     ("pair", "mode"),
     [
         *((Pair("unpooled", "stock-matern52"), mode) for mode in MODES),
+        *((Pair("learned", "users-kernel"), mode) for mode in ("jit", "jacobian")),
         *((Pair("polynomial", "linear"), mode) for mode in ("traced", "jacobian", "forward")),
     ],
     ids=str,

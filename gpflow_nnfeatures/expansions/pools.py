@@ -83,9 +83,9 @@ class _CalledUnits:
         for part in _parts(count, count * size // 128):
             W = _rows(self.W[part])
             values = tf.reshape(call_sliced(self.kernel, W, W), [part.stop - part.start, size] * 2)
-            blocks.append(tf.einsum("ikil->ikl", values))
+            blocks.append(tf.linalg.diag_part(tf.transpose(values, [1, 3, 0, 2])))
         # Coregion and Constant have no gradient in W, but GPflow's Scipy wants one.
-        return tf.concat(blocks, 0) + 0 * self.W[..., :1]
+        return tf.transpose(tf.concat(blocks, 2)) + 0 * self.W[..., :1]
 
     def at_rows(self, weights: tf.Tensor, X: tf.Tensor) -> tf.Tensor:
         count, size = weights.shape
