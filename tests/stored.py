@@ -1,13 +1,14 @@
-"""One model that holds every family, and the code that stores it in each format and opens it.
+"""Models that hold every family, and the code that stores one in each format and opens it.
 
-`python -m tests.stored write FOLDER` made `tests/fixtures/v1`. Never write that folder again: later
-versions must open it as it is. A new format gets a new folder.
+`python -m tests.stored write FOLDER` made `tests/fixtures/v1` and `v2`, whose names choose the
+model. Never write those again: later versions must open them. A new format gets a new folder.
 """
 
 import pickle
 import shutil
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import gpflow
@@ -48,8 +49,31 @@ def build(neuron_seed=0, learned=LEARNED_V1, fixed=FIXED_V1):
     return gpflow.models.SVGP(stock.Sum(kernels), gpflow.likelihoods.Gaussian(), features)
 
 
-def trained():
-    model = build()
+def build_v2(neuron_seed=0):
+    """The defaults that differ from version 0.1.0's, and the kinds of neurons that it lacked."""
+    stock, neurons = gpflow.kernels, partial(nnf.NeuronFeatures.from_data, seed=neuron_seed)
+    kernels = [
+        stock.Matern52() * stock.Linear(active_dims=[0]),
+        stock.Matern32(2.0),
+        nnf.kernels.ZonalMatern(2),
+        nnf.kernels.DeepKernel.from_data(regression_data(1000, 2)[0], neuron_seed),
+    ]
+    points = gpflow.models.SGPR((X, Y), kernels[1], X[neuron_seed:][:3])
+    parts = [
+        neurons(X, kernels[0], 3),
+        nnf.to_neurons(points).inducing_variable,
+        neurons(X, kernels[2], 3, "softplus"),
+        neurons(X, kernels[3], 3),
+    ]
+    features = nnf.ConcatenatedFeatures(parts)
+    return gpflow.models.SVGP(stock.Sum(kernels), gpflow.likelihoods.Gaussian(), features)
+
+
+BUILDS = {"v1": build, "v2": build_v2}
+
+
+def trained(version):
+    model = BUILDS[version]()
     loss = model.training_loss_closure((X, Y), compile=False)
     lbfgs(model, loss, 3)
     return model
@@ -73,7 +97,7 @@ def write(model, folder):
 def check(folder):
     """Each format gives the stored predictions, also in a model that started from another seed."""
     opened = {"pickle": pickle.loads((folder / "model.pickle").read_bytes())}
-    opened["parameters"], opened["checkpoint"] = build(neuron_seed=1), build(neuron_seed=2)
+    opened["parameters"], opened["checkpoint"] = map(BUILDS[folder.name], (1, 2))
     parameters = dict(np.load(folder / "parameters.npz"))
     assert set(parameters) == set(gpflow.utilities.parameter_dict(opened["parameters"]))
     gpflow.utilities.multiple_assign(opened["parameters"], parameters)
@@ -91,6 +115,6 @@ def check(folder):
 if __name__ == "__main__":
     action, path = sys.argv[1], Path(sys.argv[2])
     if action == "write":
-        write(trained(), path)
+        write(trained(path.name), path)
     else:
         check(path)

@@ -14,23 +14,25 @@ from tests import stored, stored_fits
 ROOT = Path(__file__).parents[1]
 
 
-def test_a_trained_model_copies_prints_and_opens_in_a_new_process(tmp_path):
-    model = stored.trained()
+@pytest.mark.parametrize("version", stored.BUILDS)
+def test_a_trained_model_copies_prints_and_opens_in_a_new_process(version, tmp_path):
+    model, folder = stored.trained(version), tmp_path / version
     true = model.predict_y(stored.X)
     assert np.std(true[0]) > 0.01
     for duplicate in (copy.deepcopy, gpflow.utilities.deepcopy, gpflow.utilities.freeze):
         np.testing.assert_allclose(duplicate(model).predict_y(stored.X), true, atol=1e-12)
     summary = gpflow.utilities.tabulate_module_summary(model)
-    assert "parts[0].corrections" in summary
+    assert "parts[0].mixing" in summary
     assert "chordal_lengthscale" in summary
 
-    stored.write(model, tmp_path)
-    command = [sys.executable, "-m", "tests.stored", "check", str(tmp_path)]
+    folder.mkdir()
+    stored.write(model, folder)
+    command = [sys.executable, "-m", "tests.stored", "check", str(folder)]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
 
-@pytest.mark.parametrize("version", ["v1"])
+@pytest.mark.parametrize("version", stored.BUILDS)
 def test_files_of_every_release_still_open(version):
     stored.check(ROOT / "tests/fixtures" / version)
 
