@@ -18,7 +18,6 @@ from ..inputs import Array, Seed, as_matrix, dates_as_days, subsample
 from ..kernels.anova import Index, SparseANOVA
 from ..kernels.base import active_columns, fixed
 from ..kernels.finite_rank import FiniteRankKernel
-from ..polynomials.fusion import unfused
 from ..quadrature.fitting import check_rule
 from .base import Features
 from .concatenated import ConcatenatedFeatures, per_summand
@@ -144,8 +143,7 @@ class WaveFeatures(QuadratureFeatures):
 
         if not is_anova:
             return one(0)[None]
-        with unfused():
-            return kernel.map_terms(one)
+        return kernel.map_terms(one)
 
     def gram(self, kernel: Kernel) -> tf.Tensor:
         blocks = self._map(kernel, self.form.gram)
