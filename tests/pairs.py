@@ -144,6 +144,16 @@ def streamed_kernel(D):
         return nnf.fit_streaming((X / 2, Y), anova, 18).kernel
 
 
+def season():
+    return stock.Periodic(stock.RBF(active_dims=[0]), 0.7)
+
+
+def streamed_trend(D):
+    X, Y = regression_data(24, D)
+    seasonal = stock.Linear(active_dims=[0]) + stock.RBF(active_dims=[0]) * season()
+    return nnf.fit_streaming((X / 2, Y), seasonal, 18).kernel
+
+
 # Each takes the number of columns, and passes keywords such as `active_dims` on.
 ZONAL = {
     "nngp-relu": kernels.NNGP,
@@ -223,7 +233,11 @@ KERNELS = {
     "traced-angle": partial(traced_kernel, "classification"),
     "imported-deep": imported_deep_kernel,
     "streamed": streamed_kernel,
+    "streamed-trend": streamed_trend,
     "deep": lambda D: kernels.DeepKernel.from_data(regression_data(1000, D)[0] / 2, seed=0),
+    "deep-sinusoids": lambda D: kernels.DeepKernel.from_data(
+        regression_data(1000, D)[0] / 2, seed=0, sinusoids=True, column_scales=True
+    ),
     "deep-se": deep(stock.SquaredExponential),
     "deep-ntk": deep(partial(kernels.NTK, 2)),
     "deep-product": deep(lambda: stock.Matern52() * stock.Linear()),
@@ -235,6 +249,10 @@ KERNELS = {
     "rule:matern12": lambda D, **kw: stock.Matern12(**kw),
     "rule:matern32": lambda D, **kw: stock.Matern32(**kw),
     "rule:rq+white": lambda D, **kw: stock.RationalQuadratic(**kw) + stock.White(0.1),
+    "rule:periodic": lambda D: stock.Periodic(stock.Matern32(active_dims=[0]), 0.7),
+    "rule:season": lambda D: stock.RBF(active_dims=[0]) * season(),
+    "rule:cosine+constant": lambda D: stock.Cosine() + stock.Constant(),
+    "rule:slope": lambda D: stock.Linear(active_dims=[0]) * stock.Matern52(),
     "rule:anova": lambda D, **kw: kernels.SparseANOVA(subsets(D), stock.Matern52(), **kw),
 }
 
@@ -339,10 +357,10 @@ PAIRS = [
     *product(["learned", "relu", "harmonics", "quadrature"], ["deep"]),
     *product(["points", "relu+points", "learned+relu+harmonics"], ["deep-ntk"]),
     *product(["unpooled", "cos", "quadrature"], ["deep-se"]),
-    *product(["learned"], ["deep-product", "deep-sum", "deep+white", "deep+se"]),
+    *product(["learned"], ["deep-sinusoids", "deep-product", "deep-sum", "deep+white", "deep+se"]),
     *product(["harmonics", "quadrature"], ["deep-sum"]),
     *product(["basis", "whole-basis"], ["traced", "traced-angle", "imported-deep"]),
-    *product(["whole-basis"], ["streamed"]),
+    *product(["whole-basis"], ["streamed", "streamed-trend"]),
     *product(["learned"], ["ntk+se+constant", "se+linear"]),
 ]
 

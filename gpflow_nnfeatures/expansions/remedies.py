@@ -7,7 +7,7 @@ from ..kernels.anova import SparseANOVA
 from ..kernels.deep import DeepKernel
 from ..kernels.dot_product import ExponentialGrowthKernel
 from ..kernels.finite_rank import FiniteRankKernel
-from ..kernels.spectral import SPECTRA
+from ..kernels.terms import SPECTRA
 from ..kernels.zonal import ZonalKernel
 
 SPHERICAL = (ZonalKernel, stock.ArcCosine)
