@@ -17,9 +17,7 @@ from gpflow.kernels import Kernel
 from ..inputs import Array
 from ..quadrature import RationalQuadratic, Spectrum
 from .fourier_basis import FourierBasis, math_for
-from .terms import SPECTRA, Factor, Terms
-
-__all__ = ["SPECTRA", "SpectralMeasure", "log_harmonics", "near_origin"]
+from .terms import Factor, Terms
 
 ROUNDING = 1e-12  # Of a cycle's variance. The FFT cannot tell smaller harmonics from zero.
 
