@@ -50,7 +50,8 @@ def show(title: str, table: pd.DataFrame, floatfmt: str = ".3f") -> None:
 def by_set(rows: pd.DataFrame, index: list[str], score: str) -> pd.DataFrame:
     """Means over the splits, and then over the regression sets. A failed run makes a mean NaN."""
     means = rows.groupby([*index, "set"], sort=False)[score].agg(lambda x: x.mean(skipna=False))
-    table = means.unstack("set", sort=False)
+    # `unstack(sort=False)` mislabels the rows of an index with several levels.
+    table = means.unstack("set").loc[means.index.droplevel("set").unique(), rows["set"].unique()]
     regression = table.drop(columns=CLASSIFICATION, errors="ignore")
     return table.assign(mean=regression.mean(axis=1, skipna=False))
 

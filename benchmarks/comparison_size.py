@@ -14,7 +14,7 @@ from .timed import remembered
 
 CLASSIFICATION = "digits"
 MAX_ROWS = 1000
-STEPS = 150
+STEPS = {48: 150, 210: 600}  # Of L-BFGS, by M.
 
 
 def load(folder: Path, name: str, split: int) -> Split:
@@ -38,7 +38,7 @@ def cell(folder: Path, name: str, split: int, size: int, family: str, kernel: st
         else:
             model = gpflow.models.SGPR((data.X, data.Y), prior, features, noise_variance=0.1)
             loss = model.training_loss
-        options = {"options": {"maxiter": STEPS}, "tf_fun_args": {"autograph": False}}
+        options = {"options": {"maxiter": STEPS[size]}, "tf_fun_args": {"autograph": False}}
         gpflow.optimizers.Scipy().minimize(loss, model.trainable_variables, **options)
         result = {"seconds": time.process_time() - start, "elbo": -float(loss()) / len(data.X)}
         mean, variance = (value.numpy() for value in model.predict_y(data.X_test))
