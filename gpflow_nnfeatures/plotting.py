@@ -39,10 +39,7 @@ def _neurons(model: GPModel) -> tuple[NeuronFeatures, Kernel]:
     for part, kernel, _ in leaves(model.inducing_variable, model.kernel):
         if isinstance(part, NeuronFeatures):
             return part, kernel
-    raise TypeError(
-        "This picture is of NeuronFeatures, and the model has none. Under a DeepKernel, pass "
-        "`activation` or `max_degree` to `from_data` to get them."
-    )
+    raise TypeError("This picture is of NeuronFeatures, and the model has none.")
 
 
 def plot_spectrum(model: GPModel, max_degree: int = 10, ax: "Axes | None" = None) -> "Axes":
