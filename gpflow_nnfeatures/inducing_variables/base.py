@@ -18,6 +18,11 @@ from ..kernels.deep import DeepKernel
 MAX_FEATURES = 16_384  # For a Kuu that must be factorised: at this size it takes 2 GiB.
 
 
+def signals_of(kernel: gpflow.kernels.Sum) -> list[Kernel]:
+    """The summands other than White, which needs no features."""
+    return [k for k in kernel.kernels if not isinstance(k, gpflow.kernels.White)]
+
+
 class Features(gpflow.inducing_variables.InducingVariables):
     """A family implements `gram` and `evaluate`; `Kuu` and `Kuf` do the rest.
 
@@ -63,7 +68,7 @@ class Features(gpflow.inducing_variables.InducingVariables):
         """The part of `kernel` whose RKHS holds these features: k of `k + White`."""
         if not isinstance(kernel, gpflow.kernels.Sum):
             return kernel
-        signals = [k for k in kernel.kernels if not isinstance(k, gpflow.kernels.White)]
+        signals = signals_of(kernel)
         if len(signals) != 1:
             raise TypeError(
                 f"One {type(self).__name__} cannot cover a sum of {len(signals)} kernels. Call "

@@ -15,7 +15,7 @@ from ..inputs import Array, as_matrix, check_count
 from ..kernels.anova import SparseANOVA
 from ..kernels.base import require_float64
 from ..kernels.deep import DeepKernel, top_of
-from .base import Features
+from .base import Features, signals_of
 
 Part = Features | InducingPoints
 Builder = Callable[[Any, Kernel, int], Features]
@@ -147,7 +147,7 @@ def covered_by_units(kernel: Kernel) -> Kernel:
     """RBF units cover any kernel whole, except that they are units of k in `k + White`."""
     if not isinstance(kernel, gpflow.kernels.Sum) or changes(kernel):
         return kernel
-    signals = [k for k in kernel.kernels if not isinstance(k, gpflow.kernels.White)]
+    signals = signals_of(kernel)
     return signals[0] if len(signals) == 1 else kernel
 
 

@@ -137,8 +137,8 @@ def _start_units(
         units = np.where(np.ptp(rows, axis=0) > 0, inverse_spreads(rows), 1)
     units[indices] = LEVEL_GAP
     centres = _centres(rows, units, count, pool_size, rng, indices)
-    features = make(centres, pool_size=pool_size, index_columns=indices)
-    features.gram(kernel)  # A kernel that cannot take these rows says so now.
+    features: Any = make(centres, pool_size=pool_size, index_columns=indices)
+    features.layer(kernel)  # A kernel that cannot take these rows says so now.
     return features
 
 
