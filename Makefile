@@ -2,10 +2,14 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test lint wheel-check check
+.PHONY: demo docs test lint wheel-check check
 
 demo: .venv/demo-installed
 	TF_CPP_MIN_LOG_LEVEL=2 $(BIN)/python notebooks/quick_start.py
+
+# Writes site/. With CI=true the notebooks run at reduced size, and are never cached.
+docs: .venv/docs-installed
+	$(BIN)/mkdocs build --strict
 
 test: .venv/dev-installed
 	$(BIN)/python -m pytest -n auto --dist worksteal
