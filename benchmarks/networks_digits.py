@@ -10,9 +10,9 @@ from sklearn.neural_network import MLPClassifier
 
 from benchmarks import networks_peers as peers
 from benchmarks.common import print_table
-from gpflow_nnfeatures.kernels.base import as_tensor
 from gpflow_nnfeatures.networks import from_network
 from gpflow_nnfeatures.networks.tangent import TangentKernel
+from gpflow_nnfeatures.tensors import as_tensor
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from gpflow.kernels import Kernel, SquaredExponential
 
 from gpflow_nnfeatures import kernels
-from gpflow_nnfeatures.inducing_variables.quadrature import QuadratureFeatures
+from gpflow_nnfeatures.inducing_variables.waves import QuadratureFeatures
 from gpflow_nnfeatures.inputs import Array
 
 from .common import FIGURES, print_table

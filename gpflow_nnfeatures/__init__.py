@@ -7,9 +7,10 @@ from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.converted import to_neurons
 from .inducing_variables.harmonics import SphericalHarmonicFeatures
 from .inducing_variables.neurons import NeuronFeatures
-from .inducing_variables.quadrature import QuadratureFeatures
+from .inducing_variables.nystrom import nystrom_residual
+from .inducing_variables.waves import QuadratureFeatures
 from .inputs import as_days
-from .networks import from_network, kernel_ridge, neurons_from_layer, nystrom_residual, to_network
+from .networks import from_network, kernel_ridge, neurons_from_layer, to_network
 from .streaming import (
     BudgetWarning,
     Statistics,
@@ -18,6 +19,9 @@ from .streaming import (
     fit_streaming,
     predict_terms,
 )
+
+# This comes last, since it points at the modules above.
+from . import old_pickles  # noqa: F401  # isort: skip
 
 __all__ = [
     "BudgetWarning",

@@ -1,14 +1,16 @@
 """Apply a function of rows to any number of them, in memory that does not grow with that number."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import tensorflow as tf
 
-from .checks import with_shape
 from .inputs import Array, num_rows, take_rows
+from .tensors import with_shape
 
 BATCH_ROWS = 1024
+MAX_SLICES = 4
 
 
 def in_batches(function: Callable[..., Any], *tables: Any, size: int = BATCH_ROWS) -> Any:
@@ -46,3 +48,9 @@ def _in_a_graph(function: Callable[..., Any], tables: tuple[Any, ...], size: int
         return with_shape(flat[:count], tables[0].shape[:1] + result.shape[2:])
 
     return tf.nest.map_structure(joined, results)
+
+
+def even_slices(size: int, count: int) -> list[slice]:
+    """`range(size)` in about `count` even parts, but few, since each adds its ops to a graph."""
+    count = max(min(count, size, MAX_SLICES), 1)
+    return [slice(i, j) for i, j in pairwise(size * n // count for n in range(count + 1))]

@@ -5,12 +5,11 @@ from gpflow.base import TensorType
 from gpflow.covariances import Kuf, Kuu
 from gpflow.kernels import Kernel, SeparateIndependent
 
-from .checks import with_shape
 from .inducing_variables.base import Features
 from .inducing_variables.concatenated import check_sum
 from .inducing_variables.finite_rank import SharedFiniteRankFeatures
 from .inducing_variables.stock_faults import check_slicing
-from .kernels.base import as_tensor, do_not_convert
+from .tensors import as_tensor, do_not_convert, with_shape
 
 
 @Kuu.register(Features, Kernel)
@@ -45,7 +44,7 @@ def Kuf_features(features: Features, kernel: Kernel, Xnew: TensorType) -> tf.Ten
 
 
 @Kuu.register(SharedFiniteRankFeatures, SeparateIndependent)
-def Kuu_shared_basis(
+def Kuu_shared_weights(
     features: SharedFiniteRankFeatures, kernel: SeparateIndependent, *, jitter: float = 0.0
 ) -> tf.Tensor:
     """[outputs, M, M]."""

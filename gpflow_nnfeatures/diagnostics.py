@@ -16,8 +16,8 @@ from .expansions.ridge import ridge_expansion
 from .inducing_variables.harmonics import SphericalHarmonicFeatures
 from .inducing_variables.neurons import NeuronFeatures
 from .inputs import Array
-from .inspection import leaves, spectra, truncation_errors
-from .kernels.quadrature import QuadratureKernel
+from .inspection import degree_sizes, leaves, truncation_errors
+from .kernels.fourier.kernel import QuadratureKernel
 from .models import on_matrices
 
 MAX_ROWS = 2000
@@ -26,14 +26,23 @@ NUM_DEGREES = 8
 
 @dataclass
 class Diagnosis:
+    """The figures of `diagnose`. Printing it gives the report.
+
+    :param explained_share: tr(Qff)/tr(Kff), the share of the prior variance that the features hold.
+    :param cost_per_row: nats that the rest takes from the bound. None if that needs Y.
+    :param condition_number: of Kuu with its jitter.
+    :param num_redundant: the eigenvalues of Kuu below the jitter.
+    :param truncation_error: the relative distance of the features, or of a QuadratureKernel, from
+        what they stand for.
+    :param kernel_lacks: degrees up to 8 that the kernel has not.
+    :param activation_lacks: degrees that the kernel has and the activation has not.
+    :param advice: what to change, a sentence each.
+    """
+
     explained_share: float
-    """tr(Qff)/tr(Kff)."""
     cost_per_row: float | None
-    """Nats that the unexplained variance takes from the bound. None if that needs Y."""
     condition_number: float
-    """Of Kuu with its jitter."""
     num_redundant: int
-    """Eigenvalues of Kuu below the jitter."""
     truncation_error: float = 0.0
     kernel_lacks: set[int] = field(default_factory=set)
     activation_lacks: set[int] = field(default_factory=set)
@@ -61,9 +70,13 @@ class Diagnosis:
 
 
 def diagnose(model: gpflow.models.GPModel, X: Any, Y: Any = None) -> Diagnosis:
-    """Print a report on a sparse model, from at most 2,000 rows of X, and return its figures.
+    """Print what a sparse model's features lose, and what to change.
 
-    Only the cost to the bound under a likelihood that is not Gaussian needs Y.
+    :param model: an SVGP or SGPR, with our features or with inducing points.
+    :param X: the training inputs, [N, D]. At most 2,000 rows are used.
+    :param Y: their targets. Only the cost to the bound under a likelihood that is not Gaussian
+        needs them.
+    :return: the report's figures.
     """
     if not hasattr(model, "inducing_variable"):
         raise TypeError(f"diagnose takes a sparse model such as SVGP, not {type(model).__name__}.")
@@ -142,7 +155,7 @@ def _inspect(report: Diagnosis, part: Any, kernel: Kernel, X: Array) -> None:
         error = max(1 - c[: len(part.counts)].sum(), 0.0)
         remedy = f"The harmonics stop at degree {len(part.counts) - 1}: use more, or neurons."
     elif isinstance(part, NeuronFeatures) and part.has_ridges(kernel):
-        c, s = spectra(part, kernel, NUM_DEGREES)
+        c, s = degree_sizes(part, kernel, NUM_DEGREES)
         report.kernel_lacks |= set(np.flatnonzero(c <= TAPER).tolist())
         if not isinstance(part.activation, Learned):
             is_missing = s < 1e-8

@@ -23,7 +23,7 @@ from .expansions.agreement import check_agreement, errors_from, probe_rows
 from .inducing_variables.base import Features
 from .inducing_variables.stock_faults import ignores_active_dims, unsliced_parts
 from .inputs import Array
-from .kernels.base import as_tensor, do_not_convert
+from .tensors import as_tensor, do_not_convert
 
 # The share of k(x, x) that may stay undrawn.
 TOLERANCE = 1e-9

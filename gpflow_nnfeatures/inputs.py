@@ -83,6 +83,7 @@ def as_days(values: Any) -> Any:
     :param values: a date or a time span of Python, NumPy or pandas, which gives a float. Or an
         array, list or table of any, which gives an array. Numbers are left as they are, and a
         time with a zone is taken in UTC.
+    :return: a float, or a float64 array in the shape of `values`.
     """
     if isinstance(values, _DATES + _SPANS):
         return _day(values)

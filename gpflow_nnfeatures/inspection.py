@@ -9,17 +9,15 @@ import tensorflow as tf
 from gpflow.kernels import Kernel
 
 from .activations import Learned
-from .expansions.layers import polar, sphere_series
+from .expansions.layers import column_distances, polar, sphere_series
 from .expansions.ridge import ridge_expansion
-from .expansions.ridge_functions import RidgeLayer, flatten, gamma_of
-from .inducing_variables.base import Features
+from .expansions.ridge_functions import flatten, gamma_of
+from .inducing_variables.base import Features, latents
 from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.neurons import NeuronFeatures
 from .inputs import Array
 from .kernels.base import active_columns
 from .kernels.deep import DeepKernel
-from .networks.export import RidgeActivation
-from .networks.hidden_layer import column_distances
 
 
 def leaves(inducing: Any, kernel: Kernel, X: Any = None) -> Iterator[tuple[Any, Kernel, Any]]:
@@ -33,9 +31,8 @@ def leaves(inducing: Any, kernel: Kernel, X: Any = None) -> Iterator[tuple[Any, 
         h = None if X is None else kernel.embed(tf.constant(active_columns(kernel, X))).numpy()
         yield from leaves(inducing, kernel.kernel, h)
     elif is_wrapper:
-        parts, kernels = inducing.inducing_variables, kernel.latent_kernels
-        for i in range(max(len(parts), len(kernels))):
-            yield from leaves(parts[i % len(parts)], kernels[i % len(kernels)], X)
+        for part, latent in latents(inducing, kernel):
+            yield from leaves(part, latent, X)
     elif isinstance(inducing, ConcatenatedFeatures):
         for part, (_, summand) in zip(inducing.parts, inducing.part_kernels(kernel), strict=True):
             yield from leaves(part, summand, X)
@@ -43,14 +40,14 @@ def leaves(inducing: Any, kernel: Kernel, X: Any = None) -> Iterator[tuple[Any, 
         yield inducing, kernel, X
 
 
-class Spectra(NamedTuple):
+class DegreeSizes(NamedTuple):
     kernel: Array
     """cₙ."""
     activation: Array
     """The RMS of sₙ over the neurons, each scaled so that Σ|sₙ| = 1, before degrees are dropped."""
 
 
-def spectra(neurons: NeuronFeatures, kernel: Kernel, degree: int) -> Spectra:
+def degree_sizes(neurons: NeuronFeatures, kernel: Kernel, degree: int) -> DegreeSizes:
     expansion = ridge_expansion(kernel, neurons.W.shape[1])
     c = expansion.coefficients(degree).numpy()
     w, b, mixing = neurons.weights(expansion)
@@ -66,16 +63,15 @@ def spectra(neurons: NeuronFeatures, kernel: Kernel, degree: int) -> Spectra:
         values = neurons.activation(tf.reshape(b, [-1]) + t[:, None])
         s = np.polynomial.polynomial.polyfit(t, values, max(degree, 16))[: degree + 1].T
     s = s.reshape(-1, degree + 1)
-    return Spectra(c, np.sqrt(np.mean((s / (np.abs(s).sum(1, keepdims=True) + 1e-300)) ** 2, 0)))
+    return DegreeSizes(
+        c, np.sqrt(np.mean((s / (np.abs(s).sum(1, keepdims=True) + 1e-300)) ** 2, 0))
+    )
 
 
 def profiles(neurons: NeuronFeatures, kernel: Kernel, t: Array) -> Array:
     """[T, neurons]: each neuron as Kuf uses it, at t = w·e(x), apart from a(x) and a scale."""
-    layer = neurons.ridge_layer(kernel)
-    column = tf.constant(np.repeat(t[:, None], neurons.W.shape[0], 1))
-    if isinstance(layer, RidgeLayer):
-        return RidgeActivation(layer)(column).numpy()
-    return layer.activation(column + flatten(layer.neurons).b).numpy()
+    rows = tf.constant(np.tile(t, (neurons.W.shape[0], 1)))
+    return neurons.ridge_layer(kernel).activations(rows).numpy().T
 
 
 def truncation_errors(neurons: NeuronFeatures, kernel: Kernel) -> Array:

@@ -13,9 +13,9 @@ from gpflow.kernels import MultioutputKernel
 from gpflow.posteriors import BasePosterior, create_posterior, get_posterior_class
 
 from .inducing_variables.base import Features
-from .kernels.base import do_not_convert, inner
 from .kernels.deep import DeepKernel
 from .posteriors import DensePosterior
+from .tensors import do_not_convert, inner
 
 
 class DeepPosterior(BasePosterior):

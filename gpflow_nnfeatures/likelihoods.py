@@ -14,7 +14,7 @@ import tensorflow_probability as tfp
 from gpflow.base import MeanAndVariance
 
 from .batches import in_batches
-from .kernels.base import fixed
+from .parameters import fixed
 
 
 def _normal_mixture() -> tuple[Any, Any]:

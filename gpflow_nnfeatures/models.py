@@ -29,7 +29,7 @@ from .inputs import (
     num_rows,
     take_rows,
 )
-from .kernels.base import as_tensor, do_not_convert
+from .tensors import as_tensor, do_not_convert
 
 BATCH_ENTRIES = 2**21
 
@@ -62,26 +62,67 @@ class FittedSVGP(gpflow.models.SVGP):
     """An SVGP that reads data as they were given to the fit, and predicts in flat memory.
 
     Every method takes arrays, lists and DataFrames. Columns are matched by name where both the
-    fit's and the new ones have names, and a classifier takes its own labels.
+    fit's and the new ones have names, and a classifier takes its own labels. `fit_streaming` and
+    `from_network` make these.
 
     :param reader: turns the user's X and Y into matrices.
-    :param arguments: those of `gpflow.models.SVGP`.
+    :param kernel: as for `gpflow.models.SVGP`.
+    :param likelihood: likewise.
+    :param inducing_variable: M features of the kernel.
+    :param mean_function: the prior mean.
+    :param q_mu: the whitened mean of q(u), [M, P].
+    :param q_sqrt: the root of its covariance: [P, M, M], or [M, P] for a diagonal one.
+    :param num_data: the number of rows that the ELBO stands for.
     """
 
-    def __init__(self, reader: Reader, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
+    def __init__(
+        self,
+        reader: Reader,
+        kernel: gpflow.kernels.Kernel,
+        likelihood: gpflow.likelihoods.Likelihood,
+        inducing_variable: gpflow.inducing_variables.InducingVariables,
+        mean_function: gpflow.functions.MeanFunction,
+        q_mu: Array,
+        q_sqrt: Array,
+        num_data: int,
+    ) -> None:
+        super().__init__(
+            kernel,
+            likelihood,
+            inducing_variable,
+            mean_function=mean_function,
+            num_latent_gps=q_mu.shape[1],
+            q_diag=q_sqrt.ndim == 2,
+            q_mu=q_mu,
+            q_sqrt=q_sqrt,
+            num_data=num_data,
+        )
         self.reader = reader
 
     @do_not_convert
     def predict_f(
         self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
+        """The posterior of the latent function f.
+
+        :param Xnew: N rows, in any form that the fit took.
+        :param full_cov: whether to give the covariance between rows, as [P, N, N].
+        :param full_output_cov: whether to give that between outputs, as [N, P, P].
+        :return: the mean [N, P], and the variance [N, P] or the covariance in GPflow's shapes.
+        """
         return self._by_rows(self._latent, Xnew, full_cov, full_output_cov)
 
     @do_not_convert
     def predict_y(
         self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
+        """The prediction of new targets, with their noise.
+
+        :param Xnew: N rows, in any form that the fit took.
+        :param full_cov: must be False, as in GPflow.
+        :param full_output_cov: likewise.
+        :return: the mean and the variance, each [N, P]. A classifier's mean is its probabilities.
+        """
         assert_params_false(self.predict_y, full_cov=full_cov, full_output_cov=full_output_cov)
         return self._map(lambda X: self.likelihood.predict_mean_and_var(X, *self._latent(X)), Xnew)
 
@@ -89,21 +130,43 @@ class FittedSVGP(gpflow.models.SVGP):
     def predict_log_density(
         self, data: Any, full_cov: bool = False, full_output_cov: bool = False
     ) -> tf.Tensor:
+        """How likely the model finds some targets.
+
+        :param data: a pair (X, Y), in any form that the fit took.
+        :param full_cov: must be False, as in GPflow.
+        :param full_output_cov: likewise.
+        :return: log p(y | x) for each row, [N].
+        """
         method = self.likelihood.predict_log_density
         assert_params_false(method, full_cov=full_cov, full_output_cov=full_output_cov)
         return self._score(method, data)
 
     @do_not_convert
     def elbo(self, data: Any) -> tf.Tensor:
+        """The lower bound on the log evidence.
+
+        :param data: a pair (X, Y), in any form that the fit took.
+        :return: a scalar, scaled from these rows to `num_data`.
+        """
         values = self._score(self.likelihood.variational_expectations, data)
         total = self.num_data * tf.reduce_mean(values) if self.num_data else tf.reduce_sum(values)
         return total - self.prior_kl()
 
     # GPflow checks the shapes of these two before they reach `elbo`.
     def maximum_log_likelihood_objective(self, data: Any) -> tf.Tensor:
+        """The same as `elbo`.
+
+        :param data: a pair (X, Y), in any form that the fit took.
+        :return: a scalar.
+        """
         return self.elbo(data)
 
     def training_loss(self, data: Any) -> tf.Tensor:
+        """What an optimizer minimises: minus the ELBO and the log of any priors.
+
+        :param data: a pair (X, Y), in any form that the fit took.
+        :return: a scalar.
+        """
         return -self.elbo(data) - self.log_prior_density()
 
     @do_not_convert
@@ -114,7 +177,15 @@ class FittedSVGP(gpflow.models.SVGP):
         full_cov: bool = True,
         full_output_cov: bool = False,
     ) -> tf.Tensor:
-        """As in GPflow, but with a jitter that is relative, and so suits y in any units."""
+        """Draws of f. Unlike GPflow's, the jitter is relative, and so suits y in any units.
+
+        :param Xnew: N rows, in any form that the fit took.
+        :param num_samples: how many, or None for one.
+        :param full_cov: whether rows are drawn jointly.
+        :param full_output_cov: has no effect, since outputs are independent. It is refused with
+            `full_cov`.
+        :return: [num_samples, N, P], or [N, P] for None.
+        """
         if full_cov and full_output_cov:
             raise NotImplementedError("Outputs are independent here: leave full_output_cov out.")
         mean, cov = self.predict_f(Xnew, full_cov)
@@ -135,6 +206,11 @@ class FittedSVGP(gpflow.models.SVGP):
         return samples[..., 0, :, :] if num_samples is None else samples
 
     def posterior(self, precompute_cache: Any = PrecomputeCacheType.TENSOR) -> Any:
+        """GPflow's cached posterior, for many predictions.
+
+        :param precompute_cache: as for `gpflow.models.SVGP.posterior`.
+        :return: an object whose `predict_f` reads X as this model does.
+        """
         return _Posterior(self, super().posterior(precompute_cache))
 
     def _latent(self, X: tf.Tensor, full_cov: bool = False, outputs: bool = False) -> Any:

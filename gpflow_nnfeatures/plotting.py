@@ -11,17 +11,26 @@ from scipy.stats import norm
 from .expansions.layers import TAPER
 from .expansions.ridge import ridge_expansion
 from .inducing_variables.neurons import NeuronFeatures
-from .inducing_variables.quadrature import WaveFeatures
+from .inducing_variables.waves import WaveFeatures
 from .inputs import Array, subsample
-from .inspection import leaves, profiles, spectra
-from .kernels.fourier_basis import FourierBasis
-from .kernels.quadrature import QuadratureKernel
+from .inspection import degree_sizes, leaves, profiles
+from .kernels.fourier.basis import FourierBasis
+from .kernels.fourier.kernel import QuadratureKernel
 from .models import on_matrices
 from .quadrature import Rule
 from .streaming.additive import TermPosterior, kernel_of, predict_terms, rows_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+__all__ = [
+    "plot_activations",
+    "plot_calibration",
+    "plot_fit",
+    "plot_nodes",
+    "plot_spectrum",
+    "plot_terms",
+]
 
 MAX_MARKERS = {1: 2000, 2: 300}  # By the number of columns. More would hide the fit.
 
@@ -50,8 +59,9 @@ def plot_spectrum(model: GPModel, max_degree: int = 10, ax: "Axes | None" = None
     :param model: a sparse model with `NeuronFeatures`.
     :param max_degree: the last degree to draw.
     :param ax: Matplotlib axes to draw on.
+    :return: the axes.
     """
-    c, s = spectra(*_neurons(model), max_degree)
+    c, s = degree_sizes(*_neurons(model), max_degree)
     ax = _axes(ax, xlabel="degree", ylabel="share of the series", yscale="log")
     degrees = np.arange(max_degree + 1)
     ax.bar(degrees - 0.2, np.where(c > TAPER, c / c.sum(), np.nan), 0.4, label="kernel")
@@ -67,6 +77,7 @@ def plot_activations(model: GPModel, count: int = 12, ax: "Axes | None" = None) 
     :param model: a sparse model with `NeuronFeatures`.
     :param count: how many features to draw.
     :param ax: Matplotlib axes to draw on.
+    :return: the axes.
     """
     neurons, kernel = _neurons(model)
     on_sphere = ridge_expansion(kernel, neurons.W.shape[1]).sphere_dim is not None
@@ -88,6 +99,7 @@ def plot_nodes(
     :param source: a rule, a QuadratureKernel, or the QuadratureFeatures of one exact kernel.
     :param columns: the two to draw. By default, those that most nodes use together.
     :param ax: Matplotlib axes to draw on.
+    :return: the axes.
     """
     nodes, weights = _nodes_and_weights(source)
     shown = _busiest_columns(nodes) if columns is None or nodes.shape[1] == 1 else list(columns)
@@ -140,6 +152,7 @@ def plot_fit(model: GPModel, X: Any, Y: Any, output: int = 0, ax: "Axes | None" 
     :param Y: the targets.
     :param output: which column of Y.
     :param ax: Matplotlib axes to draw on.
+    :return: the axes.
     """
     dates = getattr(getattr(model, "reader", None), "dates", ())
     model, X, Y = on_matrices(model, X, Y)
@@ -196,6 +209,7 @@ def plot_terms(model: GPModel, X: Any, output: int = 0, axes: Any = None) -> lis
     :param X: rows whose range is to be drawn, usually the training rows.
     :param output: which column of Y.
     :param axes: Matplotlib axes to draw on, one for each panel.
+    :return: the axes of each panel.
     """
     basis, rng = kernel_of(model, output).basis, np.random.default_rng(0)
     X = rows_of(model, X)
@@ -260,6 +274,7 @@ def plot_calibration(model: GPModel, X: Any, Y: Any, ax: "Axes | None" = None) -
     :param X: inputs that the model was not trained on.
     :param Y: their targets.
     :param ax: Matplotlib axes to draw on.
+    :return: the axes.
     """
     model, X, Y = on_matrices(model, X, Y)
     blocks = [model.predict_y(rows) for rows in np.array_split(X, 1 + len(X) // 4096)]

@@ -14,9 +14,9 @@ from gpflow.kernels import Kernel
 from gpflow.kullback_leiblers import gauss_kl, prior_kl
 from gpflow.posteriors import BasePosterior, IndependentPosteriorSingleOutput, get_posterior_class
 
-from .checks import with_shape
+from .batches import even_slices
 from .inducing_variables.base import Features
-from .kernels.base import as_tensor, do_not_convert
+from .tensors import as_tensor, do_not_convert, with_shape
 from .whitened import marginals
 
 MIN_BLOCK = 128
@@ -67,10 +67,9 @@ class OrthonormalPosterior(IndependentPosteriorSingleOutput):
             lower = tf.linalg.band_part(self.q_sqrt, -1, 0)
             # A few blocks of columns skip most of the zeros above the diagonal.
             size = self.X_data.num_inducing
-            width = max(MIN_BLOCK, -(-size // 4))
-            for start in range(0, size, width):
-                block = lower[:, start:, start : start + width]
-                cov += gram(tf.matmul(block, A[..., None, start:, :], transpose_a=True))
+            for span in even_slices(size, size // MIN_BLOCK):
+                block = lower[:, span.start :, span]
+                cov += gram(tf.matmul(block, A[..., None, span.start :, :], transpose_a=True))
         elif full_cov:
             cov += gram(tf.transpose(self.q_sqrt)[:, :, None] * A[..., None, :, :])
         else:

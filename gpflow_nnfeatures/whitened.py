@@ -10,14 +10,13 @@ plain TensorFlow ops, so higher derivatives need nothing more.
 """
 
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
+from .batches import even_slices
+
 MIN_BLOCK = 64
-MAX_BLOCKS = 4
 
 
 @tf.custom_gradient
@@ -60,11 +59,10 @@ def _outer(A: tf.Tensor, B: tf.Tensor) -> tf.Tensor:
 
 def _lower(block: Callable[[int, int], tf.Tensor], size: int) -> tf.Tensor:
     """A matrix that is right on and below its diagonal, from `block(i, j)` = its [i:, i:j]."""
-    count = int(np.clip(size // MIN_BLOCK, 1, MAX_BLOCKS))
     columns = []
-    for i, j in pairwise(size * n // count for n in range(count + 1)):
-        part = block(i, j)
-        columns.append(tf.pad(part, [[0, 0]] * (part.shape.rank - 2) + [[i, 0], [0, 0]]))
+    for span in even_slices(size, size // MIN_BLOCK):
+        part = block(span.start, span.stop)
+        columns.append(tf.pad(part, [[0, 0]] * (part.shape.rank - 2) + [[span.start, 0], [0, 0]]))
     return tf.concat(columns, -1)
 
 

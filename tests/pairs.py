@@ -239,6 +239,8 @@ KERNELS = {
         regression_data(1000, D)[0] / 2, seed=0, sinusoids=True, column_scales=True
     ),
     "deep-se": deep(stock.SquaredExponential),
+    "deep-matern32": deep(stock.Matern32),
+    "deep-spectrum": deep(partial(kernels.ZonalSpectrum, 2, 3)),
     "deep-ntk": deep(partial(kernels.NTK, 2)),
     "deep-product": deep(lambda: stock.Matern52() * stock.Linear()),
     "deep-sum": deep(lambda: kernels.ZonalMatern(2) + stock.Linear()),
@@ -290,8 +292,8 @@ FAMILIES = {
     "swish": neurons(Swish()),
     "harmonics": nnf.SphericalHarmonicFeatures.from_data,
     "quadrature": partial(nnf.QuadratureFeatures.from_data, seed=0),
-    "basis": lambda X, kernel, M: FiniteRankFeatures(min(M, kernel.rank)),
-    "whole-basis": lambda X, kernel, M: FiniteRankFeatures(kernel.rank),
+    "weights": lambda X, kernel, M: FiniteRankFeatures(min(M, kernel.rank)),
+    "all-weights": lambda X, kernel, M: FiniteRankFeatures(kernel.rank),
     "points": points,
     "relu+points": joined("relu", "points"),
     "cos+points": joined("points", "cos"),
@@ -333,6 +335,7 @@ def product(families, kernel_names):
     return [Pair(family, kernel) for family in families for kernel in kernel_names]
 
 
+OWN_CLASSES = [name for name, make in BY_NAME.items() if isinstance(make, type)]
 UNIT_PAIRS = [
     *product(["learned"], [*ANY, "white", "convolutional", "anova-se", "rule:matern32"]),
     *product(["unpooled", "pools-of-9"], ["stock-matern32", "nested"]),
@@ -342,7 +345,8 @@ PAIRS = [
     *UNIT_PAIRS,
     *product(["corrected"], [*ZONAL, *EXPONENTIAL, *FINITE, "cosh", "matern12", "matern32-sphere"]),
     *product(["corrected"], ["ntk+se+constant", "se+linear", "deep"]),
-    *product([*BY_NAME, "harmonics", "quadrature", "relu+points"], ZONAL),
+    *product([*OWN_CLASSES, "harmonics", "quadrature", "relu+points"], ZONAL),
+    *product([name for name in BY_NAME if name not in OWN_CLASSES], ["matern32"]),
     *product(["learned", "relu", "harmonics"], ZONAL_VARIANTS),
     *product(["unpooled", "pooled-cos", "swish", "learned+relu+harmonics"], ["matern32"]),
     *product(["points"], ["ntk-relu", "matern32", "spectrum", "exp", "cosh", "power-series"]),
@@ -353,14 +357,16 @@ PAIRS = [
     *product(["learned", "cos", "polynomial"], ["cosh"]),
     *product(["learned", "polynomial"], FINITE),
     *product(["learned", "harmonics", "relu+points"], ["matern+white"]),
-    *product(["basis"], ["tangent", "tangent-angle", "streamed"]),
+    *product(["weights"], ["tangent", "tangent-angle", "streamed"]),
     *product(["learned", "relu", "harmonics", "quadrature"], ["deep"]),
     *product(["points", "relu+points", "learned+relu+harmonics"], ["deep-ntk"]),
     *product(["unpooled", "cos", "quadrature"], ["deep-se"]),
     *product(["learned"], ["deep-sinusoids", "deep-product", "deep-sum", "deep+white", "deep+se"]),
     *product(["harmonics", "quadrature"], ["deep-sum"]),
-    *product(["basis", "whole-basis"], ["traced", "traced-angle", "imported-deep"]),
-    *product(["whole-basis"], ["streamed", "streamed-trend"]),
+    Pair("learned", "deep-matern32"),
+    Pair("harmonics", "deep-spectrum"),
+    *product(["weights", "all-weights"], ["traced", "traced-angle", "imported-deep"]),
+    *product(["all-weights"], ["streamed", "streamed-trend"]),
     *product(["learned"], ["ntk+se+constant", "se+linear"]),
 ]
 

@@ -12,7 +12,7 @@ from multipledispatch.conflict import ambiguities
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.activations import BY_NAME
 from gpflow_nnfeatures.inducing_variables.base import Features
-from gpflow_nnfeatures.polynomials.bases import basis, projection
+from gpflow_nnfeatures.polynomials.recurrences import each_degree, projection
 from tests.contract import assert_valid_bound, evaluated, lbfgs, randomise, regression_data
 from tests.pairs import ANY, KERNELS, PAIRS, REPRESENTATIVES, UNIT_PAIRS, Pair, product
 
@@ -141,7 +141,7 @@ class LiteralRecipe(Features):
     def gram(self, kernel):
         nodes, weights, _ = projection(3, 4)
         s, c = weights @ np.maximum(nodes, 0), kernel.coefficients(4).numpy()
-        terms = zip(s, c, basis(self.W @ self.W.T, 3, 4), strict=True)
+        terms = zip(s, c, each_degree(self.W @ self.W.T, 3, 4), strict=True)
         return tf.constant(sum(s_n**2 / c_n * P for s_n, c_n, P in terms if c_n > 0))
 
     def evaluate(self, kernel, X):

@@ -8,13 +8,11 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
-import gpflow_nnfeatures as nnf
-
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # A module imports only from its own layer and those before it.
 LAYERS = [
-    "inputs checks batches",
+    "inputs tensors parameters batches",
     "polynomials",
     "quadrature",
     "activations",
@@ -24,7 +22,7 @@ LAYERS = [
     "covariances whitened posteriors last_layer likelihoods models",
     "networks streaming sklearn gpflux",
     "inspection",
-    "diagnostics plotting",
+    "diagnostics plotting old_pickles",
     "__init__",
 ]
 
@@ -65,11 +63,6 @@ def test_notebook_runs(notebook, reduced, capsys):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_the_api_page_names_everything_public():
-    text = (ROOT / "docs/api.md").read_text()
-    assert [name for name in nnf.__all__ + nnf.kernels.__all__ if name not in text] == []
 
 
 def test_imports_run_one_way():

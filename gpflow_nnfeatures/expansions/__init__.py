@@ -1,1 +1,6 @@
-"""Descriptions of a kernel, ours or stock, in the form that a family of features needs."""
+"""How neurons get their Kuu and Kuf, under our kernels and GPflow's own.
+
+Default neurons are `pools` of the kernel's own values, which `radial` speeds up. Fixed activations
+need the kernel as a series in a dot product (`ridge`), and become `layers` of `ridge_functions`.
+`agreement` checks that a kernel is what its class says, and `remedies` names what else to use.
+"""

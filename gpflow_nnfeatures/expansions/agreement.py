@@ -20,7 +20,8 @@ import tensorflow as tf
 from gpflow.kernels import Kernel
 
 from ..inputs import Array
-from ..kernels.base import SlicingKernel, do_not_convert
+from ..kernels.base import SlicingKernel
+from ..tensors import do_not_convert
 
 # Relative to √(k(x, x)·k(x′, x′)). A kernel with a cusp has rounding errors of 1e-8.
 TOLERANCE = 1e-7

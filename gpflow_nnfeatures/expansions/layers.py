@@ -1,7 +1,7 @@
-"""Weights, an activation and a kernel's expansion become a layer of functions in its RKHS.
+"""Turn the weights and activation of `NeuronFeatures` into functions with a known Kuu and Kuf.
 
-Weights have leading axes [M, K], for M pools of K neurons. A layer has `gram()`, `evaluate(X)` and
-`scales()`, all for features of unit norm.
+Weights have leading axes [M, K], for M pools of K neurons. A layer has `gram()` for Kuu,
+`evaluate(X)` for Kuf, and the `scales()` that give each pool unit norm.
 """
 
 import warnings
@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from ..activations import Activation, ClosedForm, Exp, Polynomial
 from ..inputs import Array
-from ..polynomials.bases import from_values
 from ..polynomials.profiles import TINY, safe_sqrt
+from ..polynomials.recurrences import from_values
 from .ridge import RidgeExpansion
 from .ridge_functions import RidgeLayer, Ridges, Space, flatten, pool_both, pool_rows
 
@@ -59,16 +59,20 @@ class ClosedFormLayer:
         gram = pool_both(self._products(flatten(self.neurons)), shape, shape)
         return tf.linalg.set_diag(gram * (scales[:, None] * scales), tf.ones_like(scales))
 
+    def activations(self, t: tf.Tensor) -> tf.Tensor:
+        """Each neuron at t = w·e(x), both as [M·K, N], apart from its scale."""
+        return self.activation(t + flatten(self.neurons.b)[:, None])
+
     def evaluate(self, X: tf.Tensor) -> tf.Tensor:
         z, rows = flatten(self.neurons), self.expansion.embed(X)
-        values = self.activation(tf.matmul(z.w, rows.e, transpose_b=True) + z.b[:, None])
+        values = self.activations(tf.matmul(z.w, rows.e, transpose_b=True))
         values = pool_rows(
             (z.mixing * tf.exp(-z.shift))[:, None] * values, *self.neurons.w.shape[:2]
         )
         return self._shifted_scales()[:, None] * values * (rows.amplitude * tf.exp(-rows.shift))
 
 
-Layer = RidgeLayer | ClosedFormLayer
+ExpandedLayer = RidgeLayer | ClosedFormLayer
 
 
 def polar(w: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -95,7 +99,7 @@ def fixed_layer(
     b: tf.Tensor | None,
     mixing: tf.Tensor,
     degree: int,
-) -> Layer:
+) -> ExpandedLayer:
     """Neurons a(x)·σ(w·e(x) + b), where w has the width of e(x). Only spheres use `degree`."""
     has_bias = b is not None
     b = tf.zeros_like(mixing) if b is None else b
@@ -203,3 +207,13 @@ def _check_in_rkhs(expansion: RidgeExpansion, activation: Activation, has_bias: 
             f"{outside}, or has no known norm there, once it has a bias. "
             "Pass b=None and offset=None."
         )
+
+
+def column_distances(A: Any, B: Any) -> Array:
+    """How far each neuron's values in B are from those in A, apart from their scale.
+
+    That is the sine of the angle between matching columns, and 1 where just one of them is zero.
+    """
+    a, b = (tf.math.divide_no_nan(x, tf.norm(x, axis=0)).numpy() for x in (A, B))
+    cosine = np.sum(a * b, 0)
+    return np.linalg.norm([a - cosine * b, b - cosine * a], axis=1).max(0)

@@ -5,17 +5,16 @@
 They need nothing but the kernel's values. Arrays have leading axes [M, K], for M pools of K units.
 """
 
-from itertools import pairwise
 from typing import Protocol
 
 import gpflow
-import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
-from ..checks import with_shape
+from ..batches import even_slices
 from ..kernels.base import SlicingKernel
 from ..polynomials.profiles import TINY, safe_sqrt
+from ..tensors import with_shape
 from . import radial
 from .agreement import changes
 from .layers import polar
@@ -24,7 +23,6 @@ from .remedies import remedy_for
 # The units of a pool may cancel, and scaling it to unit norm would then magnify their rounding
 # errors. So what cancels counts as noise, in the share that GPflow's jitter is of a point's norm.
 _NOISE = 1e-6
-_MAX_CALLS = 4
 
 
 class Units(Protocol):
@@ -66,11 +64,6 @@ def units_of(kernel: Kernel, W: tf.Tensor) -> Units:
     return _CalledUnits(kernel, W)
 
 
-def _parts(size: int, count: int) -> list[slice]:
-    count = int(np.clip(count, 1, min(size, _MAX_CALLS)))
-    return [slice(i, j) for i, j in pairwise(size * n // count for n in range(count + 1))]
-
-
 class _CalledUnits:
     """Any kernel, called on plain matrices: a user's own may not take batch dimensions."""
 
@@ -80,7 +73,7 @@ class _CalledUnits:
     def within_pools(self) -> tf.Tensor:
         count, size = self.W.shape[:2]
         blocks = []
-        for part in _parts(count, count * size // 128):
+        for part in even_slices(count, count * size // 128):
             W = _rows(self.W[part])
             values = tf.reshape(call_sliced(self.kernel, W, W), [part.stop - part.start, size] * 2)
             blocks.append(tf.linalg.diag_part(tf.transpose(values, [1, 3, 0, 2])))
@@ -149,7 +142,7 @@ class PoolLayer:
         """[M, M]. The unit diagonal includes the noise that the scales count."""
         count, size = self.weights.shape
         halves = []  # Each pair of members is met once, and the transpose adds the other order.
-        for members in _parts(size, size):
+        for members in even_slices(size, size):
             own = self.weights[:, members]
             weights = tf.concat([self.weights[:, : members.start], own / 2], 1)
             halves.append(_pool_columns(self.units.at_members(weights, members), own))

@@ -4,10 +4,10 @@ from gpflow import kernels as stock
 from gpflow.kernels import Kernel
 
 from ..kernels.anova import SparseANOVA
+from ..kernels.base import FiniteRankKernel
 from ..kernels.deep import DeepKernel
 from ..kernels.dot_product import ExponentialGrowthKernel
-from ..kernels.finite_rank import FiniteRankKernel
-from ..kernels.terms import SPECTRA
+from ..kernels.fourier.terms import SPECTRUM_OF
 from ..kernels.zonal import ZonalKernel
 
 SPHERICAL = (ZonalKernel, stock.ArcCosine)
@@ -33,7 +33,7 @@ def remedy_for(kernel: Kernel, waves: bool = True) -> str:
         waves and isinstance(term, SPHERICAL + EXPONENTIAL)
     ):
         choices.append("QuadratureFeatures")
-    elif type(term) in SPECTRA:
+    elif type(term) in SPECTRUM_OF:
         choices.append(
             "put kernels.QuadratureKernel.from_data(X, kernel, num_features) in its place and use "
             "QuadratureFeatures"

@@ -1,8 +1,9 @@
-"""One expansion for every kernel that neurons accept.
+"""Write a kernel as a function of a dot product, which is all that a neuron σ(w·x) can see.
 
     k(x, x′) = a(x)·a(x′)·τ(e(x)·e(x′)),    τ(t) = Σ cₙBₙ(t),    cₙ ≥ 0
 
-On R^d, Bₙ(t) = tⁿ. On a sphere, Bₙ is a Gegenbauer polynomial.
+Here e(x) is the scaled or lifted row, and a(x) an envelope. On R^d, Bₙ(t) = tⁿ. On a sphere, Bₙ is
+a Gegenbauer polynomial. Fixed activations and harmonics serve every kernel that has this form.
 """
 
 import math
@@ -18,7 +19,6 @@ from gpflow.kernels import Kernel
 from scipy.special import factorial
 
 from ..inputs import Array, check_columns, subsample
-from ..kernels.base import inner, outer
 from ..kernels.dot_product import (
     CoshDotProduct,
     ExpDotProduct,
@@ -26,15 +26,16 @@ from ..kernels.dot_product import (
     PowerSeries,
 )
 from ..kernels.zonal import ZonalKernel, lift
-from ..polynomials.bases import MAX_DEGREE
 from ..polynomials.profiles import (
     TINY,
     Profile,
+    arc_cosines,
     gegenbauer_coefficients,
-    sine_and_angle,
     taylor_coefficients,
 )
+from ..polynomials.recurrences import MAX_DEGREE
 from ..polynomials.series import series
+from ..tensors import inner, outer
 from .agreement import NUM_ROWS, TOLERANCE, changes, check_agreement, errors_from, probe_rows
 from .remedies import remedy_for
 
@@ -160,13 +161,8 @@ class _ArcCosineProfile:
     order: int
 
     def __call__(self, t: tf.Tensor) -> tf.Tensor:
-        sine, angle = sine_and_angle(t)
-        rest = np.pi - angle
-        if self.order == 0:
-            return rest / np.pi
-        if self.order == 1:
-            return (sine + rest * t) / np.pi
-        return (3 * sine * t + rest * (1 + 2 * t * t)) / (3 * np.pi)
+        lower = arc_cosines(t)
+        return lower[self.order] if self.order < 2 else t * lower[1] + (1 - t * t) * lower[0] / 3
 
 
 @_expansion.register

@@ -1,4 +1,6 @@
-"""Inner products of ridge functions, in the RKHS of a `RidgeExpansion`.
+"""Kuf and Kuu of ridge functions, which depend on x through one dot product, as neurons do.
+
+In the symbols of `ridge`:
 
     z(x)    = a(x)·[γτ(t) + Σ cₙeₙBₙ(t)],    t = w·e(x)
     ⟨z, z′⟩ = γγ′τ(w·w′) + Σ cₙ(eₙe′ₙ + γe′ₙ + γ′eₙ)Bₙ(w·w′)
@@ -14,10 +16,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from ..checks import with_shape
-from ..polynomials.bases import basis
 from ..polynomials.profiles import TINY, Profile
+from ..polynomials.recurrences import each_degree
 from ..polynomials.series import series
+from ..tensors import with_shape
 from .ridge import RidgeExpansion
 
 # The terms of a feature may cancel, and scaling it to unit norm would then magnify their rounding
@@ -76,6 +78,21 @@ def _tau_term(space: Space, t: tf.Tensor, z: Ridges, other: Ridges) -> Any:
     return z.gamma[..., None] * other.gamma[..., None, :] * space.profile(t, *shifts)
 
 
+def ridge_values(space: Space, z: Ridges, t: tf.Tensor, decay: Any = None) -> tf.Tensor:
+    """γτ(t) + Σ cₙeₙBₙ(t) for flat ridges, at t [units, N].
+
+    With `decay` [N], the result is multiplied by exp(−decay) before an exponential τ can overflow.
+    """
+    parts = []
+    if z.gamma is not None and space.profile is not None:
+        shifts = () if z.shift is None else (z.shift[:, None] + (0.0 if decay is None else decay),)
+        parts.append(z.gamma[:, None] * space.profile(t, *shifts))
+    if z.e is not None:
+        terms = series(t, space.dim, space.c * z.e)
+        parts.append(terms if decay is None else terms * tf.exp(-decay))
+    return tf.add_n(parts)
+
+
 def _half_product(space: Space, z: Ridges, other: Ridges) -> tf.Tensor:
     """H such that ⟨z, z′⟩ = H(z, z′) + H(z′, z), which takes one series where three would do."""
     t = tf.matmul(z.w, other.w, transpose_b=True)
@@ -94,7 +111,7 @@ def _scales(z: Ridges, space: Space) -> tf.Tensor:
         if space.dim is None:
             squared_norm = tf.reduce_sum(tf.square(z.w), -1)
             terms *= tf.stack(
-                list(basis(squared_norm, None, z.e.shape[-1] - 1, 1 + 0 * squared_norm)), -1
+                list(each_degree(squared_norm, None, z.e.shape[-1] - 1, 1 + 0 * squared_norm)), -1
             )
         own += tf.reduce_sum(terms, -1)
     own = tf.reduce_sum(own, 1)
@@ -136,14 +153,15 @@ class RidgeLayer:
         gram = half + tf.transpose(half)
         return tf.linalg.set_diag(gram, tf.ones(gram.shape[0], gram.dtype))
 
+    def activations(self, t: tf.Tensor, decay: Any = None) -> tf.Tensor:
+        """Each neuron at t = w·e(x), both as [M·K, N]."""
+        return ridge_values(self.space, flatten(self.unit_ridges()), t, decay)
+
     def evaluate(self, X: tf.Tensor) -> tf.Tensor:
         """[M, N] for sliced rows."""
-        z, points = flatten(self.unit_ridges()), Ridges(*self.expansion.embed(X))
-        t = tf.matmul(z.w, points.w, transpose_b=True)
-        values = _tau_term(self.space, t, z, points)
-        if z.e is not None:
-            values += series(t, self.space.dim, self.space.c * z.e) * gamma_of(points)[:, 0]
-        return pool_rows(values, *self.ridges.w.shape[:2])
+        w, (e, amplitude, shift) = self.ridges.w, self.expansion.embed(X)
+        values = self.activations(tf.matmul(flatten(w), e, transpose_b=True), shift)
+        return pool_rows(values, *w.shape[:2]) * amplitude
 
     def cross(self, other: "RidgeLayer") -> tf.Tensor:
         """[M, M′]: inner products with another layer of the same kernel."""

@@ -1,1 +1,1 @@
-"""The families of features."""
+"""What takes the place of GPflow's `InducingPoints`: a module for each family, and its `starts`."""

@@ -1,7 +1,6 @@
 """Several families of features, or inducing points, as one set of inducing variables."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+from collections.abc import Sequence
 
 import gpflow
 import numpy as np
@@ -11,22 +10,25 @@ from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 
 from ..expansions.agreement import changes, check_agreement, errors_of_calls, probe_rows
-from ..inputs import Array, as_matrix, check_count
-from ..kernels.anova import SparseANOVA
-from ..kernels.base import require_float64
-from ..kernels.deep import DeepKernel, top_of
-from .base import Features, signals_of
+from ..inputs import Array
+from ..kernels.base import signals_of
+from ..kernels.deep import DeepKernel
+from .base import Features
 
 Part = Features | InducingPoints
-Builder = Callable[[Any, Kernel, int], Features]
 
 
 class ConcatenatedFeatures(Features):
-    """`parts` one after the other, with their exact cross-covariances.
+    """Several families of features, or inducing points, as one set of inducing variables.
 
-    Under a `Sum`, `summands[i]` is the index of the summand that part i covers, and parts of
-    different summands are independent. Summands may go uncovered. Without `summands`, parts are
-    matched in order to the summands other than White, or all cover the only such summand.
+    Use it to give each summand of a kernel the family that suits it, or to back one family with a
+    few points. Kuu has a block for each pair of parts, with their exact covariances. Parts of
+    different summands are independent, and a summand may go uncovered.
+
+    :param parts: our features or GPflow's `InducingPoints`, in the order of their rows in q(u).
+    :param summands: for each part, the index of the summand of a `Sum` that it covers. If left out,
+        parts are matched in order to the summands other than White, or all cover the only one.
+    :param name: as for any GPflow module.
     """
 
     def __init__(
@@ -45,7 +47,7 @@ class ConcatenatedFeatures(Features):
 
     @property
     def num_inducing(self) -> int:
-        return sum(_size(part) for part in self.parts)
+        return sum(size_of(part) for part in self.parts)
 
     def covered(self, kernel: Kernel) -> Kernel:
         return kernel
@@ -58,9 +60,13 @@ class ConcatenatedFeatures(Features):
         )
 
     def part_kernels(self, kernel: Kernel) -> list[tuple[int, Kernel]]:
-        """For each part, the index of the summand that it covers, and that kernel."""
-        kernels = kernel.kernels if isinstance(kernel, gpflow.kernels.Sum) else [kernel]
-        signals = [i for i, k in enumerate(kernels) if not isinstance(k, gpflow.kernels.White)]
+        """Which summand each part covers.
+
+        :param kernel: the model's kernel.
+        :return: for each part, the index of its summand, and that kernel.
+        """
+        kernels = signals_of(kernel)
+        signals = list(kernels)
         indices = signals * len(self.parts) if len(signals) == 1 else signals
         if self.summands is not None:
             indices = self.summands.tolist()
@@ -84,7 +90,7 @@ class ConcatenatedFeatures(Features):
         for i, (part, (index, k)) in enumerate(zip(self.parts, covered, strict=True)):
             row = [tf.transpose(blocks[j][i]) for j in range(i)] + [Kuu(part, k)]
             for other, (other_index, _) in zip(self.parts[i + 1 :], covered[i + 1 :], strict=True):
-                independent = tf.zeros([_size(part), _size(other)], tf.float64)
+                independent = tf.zeros([size_of(part), size_of(other)], tf.float64)
                 row.append(_cross(part, other, k) if index == other_index else independent)
             blocks.append(row)
         scales = self._scales(covered)
@@ -110,7 +116,7 @@ class ConcatenatedFeatures(Features):
         return tf.concat(scales, 0)
 
 
-def _size(part: Part) -> int:
+def size_of(part: Part) -> int:
     return part.Z.shape[0] if isinstance(part, InducingPoints) else part.num_inducing
 
 
@@ -147,64 +153,5 @@ def covered_by_units(kernel: Kernel) -> Kernel:
     """RBF units cover any kernel whole, except that they are units of k in `k + White`."""
     if not isinstance(kernel, gpflow.kernels.Sum) or changes(kernel):
         return kernel
-    signals = signals_of(kernel)
+    signals = list(signals_of(kernel).values())
     return signals[0] if len(signals) == 1 else kernel
-
-
-def per_summand(
-    X: Any,
-    kernel: Kernel,
-    num_inducing: int,
-    build: Builder,
-    maximum: float = np.inf,
-    on_network: Builder | None = None,
-    are_units: bool = False,
-) -> Features:
-    """Share `num_inducing` among the summands, calling `build(X, summand, count)` for each.
-
-    White needs no features. Constant and Linear are spanned exactly by a few fixed points. A kernel
-    that is no Sum gets all of them. Under a DeepKernel, X becomes the body's output, and any
-    `on_network` stands in for `build`. RBF units take a sum whole, unless it holds a DeepKernel.
-    """
-    require_float64()
-    check_count(num_inducing, "num_inducing", 1, maximum)
-    if isinstance(kernel, DeepKernel):
-        build = on_network if on_network and kernel.has_layers else build
-        return per_summand(*top_of(X, kernel), num_inducing, build, maximum, None, are_units)
-    if not isinstance(kernel, gpflow.kernels.Sum):
-        return build(X, kernel, num_inducing)
-    if are_units and (
-        changes(kernel) or not any(isinstance(k, DeepKernel) for k in kernel.kernels)
-    ):
-        return build(X, covered_by_units(kernel), num_inducing)
-    columns = np.eye(as_matrix(X).shape[1])
-    check_sum(kernel, len(columns))
-    parts: dict[int, Part] = {}
-    others = []
-    for index, k in enumerate(kernel.kernels):
-        if type(k) in (gpflow.kernels.Constant, gpflow.kernels.Linear):
-            Z = columns[k.active_dims] if isinstance(k, gpflow.kernels.Linear) else columns[:1]
-            parts[index] = InducingPoints(Z)
-            gpflow.set_trainable(parts[index], False)
-        elif not isinstance(k, gpflow.kernels.White):
-            others.append(index)
-    if not parts and not others:
-        raise TypeError(
-            "White needs no features. Add a kernel for the signal, such as ZonalMatern."
-        )
-    remaining = num_inducing - sum(_size(part) for part in parts.values())
-    summands = [kernel.kernels[index] for index in others]
-    least = [len(k.columns) if isinstance(k, SparseANOVA) else 1 for k in summands]
-    if remaining < sum(least):
-        needed = num_inducing - remaining + sum(least)
-        raise ValueError(f"This sum of kernels needs num_inducing of at least {needed}.")
-    for position, index in enumerate(others):
-        share = min(remaining // (len(others) - position), remaining - sum(least[position + 1 :]))
-        count = max(share, least[position])
-        parts[index] = per_summand(
-            X, summands[position], count, build, maximum, on_network, are_units
-        )
-        remaining -= _size(parts[index])
-    if len(parts) == len(others) == 1:
-        return cast(Features, parts[others[0]])
-    return ConcatenatedFeatures([parts[index] for index in sorted(parts)], sorted(parts))

@@ -11,13 +11,13 @@ from scipy.spatial import KDTree
 
 from ..expansions.pools import PoolLayer, sliced
 from ..inputs import as_matrix
-from ..kernels.base import fixed
 from ..kernels.deep import DeepKernel
-from .base import Features
+from ..parameters import fixed
+from .base import Features, latents
 from .concatenated import covered_by_units
-from .indices import index_columns
-from .neuron_starts import LEARNED_POOL_SIZE, check_sizes
 from .neurons import NeuronFeatures
+from .starts.indices import index_columns
+from .starts.neurons import LEARNED_POOL_SIZE, check_sizes
 
 Model = TypeVar("Model", bound=gpflow.models.GPModel)
 
@@ -94,11 +94,7 @@ def to_neurons(model: Model, pool_size: int = LEARNED_POOL_SIZE) -> Model:
 def _converted(inducing: Any, kernel: Kernel, pool_size: int) -> Any:
     if isinstance(inducing, stock.MultioutputInducingVariables):
         kernel = kernel.kernel if isinstance(kernel, DeepKernel) else kernel
-        parts, kernels = inducing.inducing_variables, kernel.latent_kernels
-        neurons = [
-            _converted(parts[i % len(parts)], kernels[i % len(kernels)], pool_size)
-            for i in range(max(len(parts), len(kernels)))
-        ]
+        neurons = [_converted(*latent, pool_size) for latent in latents(inducing, kernel)]
         is_shared = isinstance(inducing, stock.FallbackSharedIndependentInducingVariables)
         if is_shared and len(neurons) == 1:
             return type(inducing)(neurons[0])

@@ -7,8 +7,8 @@ from gpflow.kernels import Kernel
 
 from ..expansions.agreement import check_agreement, errors_from, probe_rows
 from ..inputs import check_count
-from ..kernels.base import inner
-from ..kernels.finite_rank import FiniteRankKernel
+from ..kernels.base import FiniteRankKernel
+from ..tensors import inner
 from .base import Features
 
 
@@ -30,7 +30,7 @@ class FiniteRankFeatures(Features):
     def _checked(self, kernel: Kernel) -> FiniteRankKernel:
         if not isinstance(kernel, FiniteRankKernel):
             raise TypeError(
-                f"These features are the basis of a finite-rank kernel. With "
+                f"These features are the weights of a finite-rank kernel. With "
                 f"{type(kernel).__name__} they give no bound: use the kernel they were made for."
             )
         if kernel.rank < self.num_inducing:
@@ -66,7 +66,7 @@ def _errors(kernel: FiniteRankKernel, width: int, _: None) -> list[tf.Tensor]:
 
 
 class SharedFiniteRankFeatures(SharedIndependentInducingVariables):
-    """One basis for several outputs. GPflow's own wrapper would add jitter to its identity."""
+    """The same for several outputs. GPflow's own wrapper would add jitter to the identity."""
 
     def __init__(self, num_inducing: int) -> None:
         super().__init__(FiniteRankFeatures(num_inducing))

@@ -12,14 +12,14 @@ from gpflow.kernels import Kernel
 from ..expansions.ridge import RidgeExpansion, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer, flatten, pool_rows
 from ..inputs import Seed, as_matrix, check_count
-from ..kernels.zonal import MAX_HARMONIC_DEGREE, ZonalSpectrum
-from ..polynomials.bases import MAX_DEGREE, num_harmonics
+from ..kernels.zonal import MAX_HARMONIC_DEGREE, ZonalSpectrum, unit_start
 from ..polynomials.harmonics import harmonics
 from ..polynomials.profiles import TINY, safe_sqrt
+from ..polynomials.recurrences import MAX_DEGREE, num_harmonics
 from .base import Features
-from .concatenated import per_summand
 from .neurons import NeuronFeatures
-from .starts import checked_rows
+from .starts.rows import checked_rows
+from .starts.summands import per_summand
 
 MAX_HARMONICS = 100_000
 # There is no jitter, so this alone keeps Kff − Qff above its rounding error.
@@ -27,7 +27,20 @@ KEPT_SHARE = 1 - 1e-13
 
 
 class SphericalHarmonicFeatures(Features):
-    """The first `counts[n]` harmonics of each degree n, scaled by √cₙ so that Kuu = I."""
+    """Spherical harmonics as inducing variables: the Fourier series of a zonal kernel.
+
+    They have no locations to train and Kuu = I, so a step is cheap. Make them with `with_kernel`,
+    or with `from_data` for a kernel of your own. A harmonic φ of degree n gives the feature
+
+        z(x) = √(k(x, x)·cₙ/Nₙ) · φ(x̃/|x̃|)
+
+    where x̃ is the row on the kernel's sphere, cₙ is degree n's share of the kernel's variance, and
+    Nₙ is the number of harmonics of that degree. φ has a mean square of 1 on the sphere.
+
+    :param input_dim: the number of columns that the kernel sees.
+    :param counts: how many harmonics to take of each degree, from degree 0.
+    :param name: as for any GPflow module.
+    """
 
     input_dim: int
 
@@ -39,9 +52,13 @@ class SphericalHarmonicFeatures(Features):
 
     @classmethod
     def from_data(cls, X: Any, kernel: Kernel, num_inducing: int, seed: Seed = None) -> Features:
-        """Exactly `num_inducing` harmonics, from the lowest degrees that the kernel has.
+        """Harmonics from the lowest degrees that a kernel has.
 
-        The choice is not random: `seed` only keeps the call like the other families'.
+        :param X: the training inputs, [N, D], standardised.
+        :param kernel: a zonal kernel or the stock `ArcCosine`, alone, in a sum or on a DeepKernel.
+        :param num_inducing: M.
+        :param seed: unused, since nothing is random. It keeps the call like the other families'.
+        :return: features with exactly M inducing variables. Under a sum, a ConcatenatedFeatures.
         """
 
         def build(X: Any, kernel: Kernel, count: int) -> Features:
@@ -71,8 +88,7 @@ class SphericalHarmonicFeatures(Features):
         )
         check_count(num_inducing, "num_inducing", 1, min(totals[-1], MAX_HARMONICS))
         degree = max(bisect_left(totals, num_inducing), 1)
-        # As for ZonalMatern, k(x, x) starts near 1.
-        start = {} if on_sphere else {"lengthscales": np.full(width, width**0.5), "variance": 0.5}
+        start = {} if on_sphere else unit_start(width)
         kernel = ZonalSpectrum(width, degree, on_sphere=on_sphere, **start)
         return kernel, cls.from_data(X, kernel, num_inducing)
 

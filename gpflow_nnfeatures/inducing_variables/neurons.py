@@ -15,14 +15,15 @@ from gpflow.kernels import Kernel
 from .. import activations
 from ..activations import ActivationLike, ClosedForm, Learned
 from ..expansions import radial
-from ..expansions.layers import Layer, fixed_layer, learned_layer
+from ..expansions.layers import ExpandedLayer, fixed_layer, learned_layer
 from ..expansions.pools import PoolLayer, sliced, slices_first
 from ..expansions.ridge import RidgeExpansion, has_expansion, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer
 from ..inputs import Seed, as_matrix, check_count
 from .base import MAX_FEATURES, Features
-from .concatenated import covered_by_units, per_summand
-from .neuron_starts import check_sizes, start_neurons
+from .concatenated import covered_by_units
+from .starts.neurons import check_sizes, start_neurons
+from .starts.summands import per_summand
 
 FIXED_DEGREE = 10
 
@@ -148,7 +149,11 @@ class NeuronFeatures(Features):
         return self.max_degree is None and self.b is None
 
     def has_ridges(self, kernel: Kernel) -> bool:
-        """Whether the neurons are functions of w·x under `kernel`, and so have a `ridge_layer`."""
+        """Whether the neurons are functions of w·x, as in a feed-forward network.
+
+        :param kernel: the `innermost` kernel.
+        :return: True if they have a `ridge_layer`.
+        """
         return not self.are_units or has_expansion(kernel)
 
     def covered(self, kernel: Kernel) -> Kernel:
@@ -156,7 +161,7 @@ class NeuronFeatures(Features):
 
     def slice(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
         if self.are_units:
-            return self.checked(kernel, sliced(kernel, X))
+            return self._checked_rows(kernel, sliced(kernel, X))
         return super().slice(kernel, X)
 
     def for_one_step(self) -> Features:
@@ -164,15 +169,23 @@ class NeuronFeatures(Features):
         view.__dict__["layer"] = cache(self.layer)
         return view
 
-    def layer(self, kernel: Kernel) -> Layer | PoolLayer:
-        """These neurons, at their present values, as functions in the RKHS of `kernel`."""
+    def layer(self, kernel: Kernel) -> ExpandedLayer | PoolLayer:
+        """These neurons, at their present values, as functions in the kernel's RKHS.
+
+        :param kernel: the `innermost` kernel.
+        :return: an object whose `gram()` and `evaluate(X)` give Kuu and Kuf.
+        """
         # Ridge functions cope with overflow and with rounding at τ(1), as a kernel's K may not.
         if self.are_units and (radial.shape_of(kernel) or not has_expansion(kernel)):
             return self._pools(kernel)
         return self._ridges(kernel)
 
-    def ridge_layer(self, kernel: Kernel) -> Layer:
-        """The same functions in terms of w·x, or a TypeError if the kernel has no such form."""
+    def ridge_layer(self, kernel: Kernel) -> ExpandedLayer:
+        """The same functions in terms of w·x, or a TypeError if the kernel has no such form.
+
+        :param kernel: the `innermost` kernel.
+        :return: as for `layer`.
+        """
         layer = self.layer(kernel)
         if isinstance(layer, PoolLayer):
             return replace(self._ridges(kernel), known_scales=layer.scales)  # type: ignore[call-arg]
@@ -185,7 +198,7 @@ class NeuronFeatures(Features):
         mixing = tf.ones(W.shape[0], tf.float64) if self.mixing is None else self.mixing
         return PoolLayer(kernel, self._pooled(W), self._pooled(mixing))
 
-    def _ridges(self, kernel: Kernel) -> Layer:
+    def _ridges(self, kernel: Kernel) -> ExpandedLayer:
         expansion = ridge_expansion(kernel, self.W.shape[1])
         w, b, mixing = self.weights(expansion)
         if isinstance(self.activation, Learned):
@@ -197,7 +210,11 @@ class NeuronFeatures(Features):
         return layer
 
     def weights(self, expansion: RidgeExpansion) -> tuple[tf.Tensor, tf.Tensor | None, tf.Tensor]:
-        """The w and b of σ(w·e(x) + b), and the mixing weights, with leading axes [M, K]."""
+        """The weights in the form σ(w·e(x) + b), where e(x) is the kernel's scaled or lifted row.
+
+        :param expansion: the kernel, written as a function of e(x)·e(x′).
+        :return: w, b or None, and the mixing weights, each with leading axes [M, pool_size].
+        """
         w, offset = self._pooled(self.W), self._pooled(self.offset)
         b = None if self.b is None else tf.reshape(self.b, w.shape[:2])
         ones = tf.ones(w.shape[:2], tf.float64)

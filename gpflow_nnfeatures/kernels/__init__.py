@@ -3,8 +3,8 @@
 from .anova import SparseANOVA
 from .deep import DeepKernel
 from .dot_product import CoshDotProduct, ExpDotProduct, PowerSeries
+from .fourier.kernel import QuadratureKernel
 from .neural import NNGP, NTK
-from .quadrature import QuadratureKernel
 from .zonal import ZonalKernel, ZonalMatern, ZonalSpectrum, ZonalSquaredExponential
 
 __all__ = [

@@ -17,6 +17,7 @@ from check_shapes import disable_check_shapes
 from gpflow.kernels import Kernel
 from gpflow.kernels.base import ActiveDims
 
+from ..parameters import parameter_like
 from ..quadrature.subsets import Subsets, check_subsets
 from .base import SlicingKernel
 
@@ -70,10 +71,15 @@ class SparseANOVA(SlicingKernel):
 
     @property
     def subsets(self) -> Subsets:
+        """The columns of each term."""
         return tuple(tuple(row[row >= 0].tolist()) for row in self.columns)
 
     def term(self, index: Index) -> Kernel:
-        """The kernel of one subset. It shares this one's hyperparameters and sees `inputs`."""
+        """The kernel of one subset.
+
+        :param index: the number of the subset.
+        :return: a kernel that shares this one's hyperparameters, and takes `inputs`.
+        """
         term: Any = copy.copy(self.kernel)
         for attribute in self._stacked:
             rows = tf.convert_to_tensor(getattr(self.kernel, attribute))
@@ -81,14 +87,23 @@ class SparseANOVA(SlicingKernel):
         return term
 
     def inputs(self, X: tf.Tensor, index: Index) -> tf.Tensor:
-        """One subset of sliced inputs, padded with zeros: [..., D] to [..., W]."""
+        """The columns of one subset.
+
+        :param X: [..., D], after `active_dims`.
+        :param index: the number of the subset.
+        :return: [..., W], padded with zeros to the width of the widest subset.
+        """
         if X.shape[-1] is not None and X.shape[-1] <= self.columns.max():
             check_subsets(self.subsets, X.shape[-1])
         columns = tf.gather(self.columns, index)
         return tf.gather(X, tf.maximum(columns, 0), axis=-1) * tf.cast(columns >= 0, X.dtype)
 
     def map_terms(self, function: Callable[[Index], tf.Tensor]) -> tf.Tensor:
-        """function(index) for every subset, stacked as [S, ...]."""
+        """Apply a function to every subset, in a graph that does not grow with their number.
+
+        :param function: from the number of a subset to a tensor.
+        :return: its results, stacked as [subsets, ...].
+        """
         if not tf.executing_eagerly():
             return tf.vectorized_map(function, tf.range(len(self.columns)))
         # Tracing at every eager call would cost more than the loop, and so would shape checks.
@@ -96,7 +111,13 @@ class SparseANOVA(SlicingKernel):
             return tf.stack([function(index) for index in range(len(self.columns))])
 
     def term_K(self, index: Index, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
-        """One subset's covariance, for sliced inputs."""
+        """The covariance of one subset.
+
+        :param index: the number of the subset.
+        :param X: [..., N, D], after `active_dims`.
+        :param X2: [N2, D] likewise, or None for X itself.
+        :return: [..., N, N2].
+        """
         X2 = None if X2 is None else self.inputs(X2, index)
         return self.term(index)(self.inputs(X, index), X2)
 
@@ -106,17 +127,6 @@ class SparseANOVA(SlicingKernel):
     def _K_diag(self, X: tf.Tensor) -> tf.Tensor:
         terms = self.map_terms(lambda index: self.term(index).K_diag(self.inputs(X, index)))
         return tf.reduce_sum(terms, 0)
-
-
-def parameter_like(parameter: gpflow.Parameter, value: Any) -> gpflow.Parameter:
-    """A Parameter of any shape, with the transform, prior and trainability of another."""
-    return gpflow.Parameter(
-        value,
-        transform=parameter.transform,
-        prior=parameter.prior,
-        prior_on=parameter.prior_on,
-        trainable=parameter.trainable,
-    )
 
 
 def _check_sub_kernel(kernel: Kernel, widths: set[int]) -> None:

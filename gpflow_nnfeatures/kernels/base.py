@@ -1,4 +1,4 @@
-"""What all of our kernels share: float64, and `active_dims` honoured on every path."""
+"""The base classes of our kernels, and how to read any GPflow kernel's columns and summands."""
 
 import abc
 from typing import Any
@@ -8,40 +8,13 @@ import numpy as np
 import tensorflow as tf
 from gpflow.base import TensorData, TensorType
 from gpflow.kernels.base import ActiveDims
-from scipy import sparse
 
-from ..inputs import Array, as_floats, as_matrix, check_columns
-from .transforms import SlowSoftplus
-
-# Our code never branches on a tensor in Python, and AutoGraph's rewriting would cost seconds.
-do_not_convert = tf.autograph.experimental.do_not_convert
+from ..inputs import Array, as_matrix, check_columns
+from ..parameters import SlowSoftplus, positive_parameter
+from ..tensors import as_tensor, do_not_convert, inner, require_float64
 
 LARGE_VARIANCE = 1e3
 NUGGET = 1e-10
-
-
-def require_float64() -> None:
-    if gpflow.default_float() != np.float64:
-        raise TypeError(
-            "gpflow_nnfeatures needs float64: in float32, rounding in Kuu exceeds the jitter and "
-            "the bound fails. Call gpflow.config.set_default_float(np.float64) first."
-        )
-
-
-def as_tensor(X: Any) -> tf.Tensor:
-    """Any dense array or table in float64, with NaN for each missing or masked value."""
-    if isinstance(X, tf.SparseTensor):
-        raise ValueError("X is a sparse tensor. Pass `tf.sparse.to_dense(X)`.")
-    if not _is_tensorflows(X):
-        X = as_floats(X)
-    return tf.cast(tf.convert_to_tensor(X, dtype_hint=tf.float64), tf.float64)
-
-
-def _is_tensorflows(X: Any) -> bool:
-    """Tensors, lists that hold any, and whatever only TensorFlow converts, as GPflux's draws."""
-    if isinstance(X, list | tuple):
-        return any(map(tf.is_tensor, tf.nest.flatten(X)))
-    return not (isinstance(X, np.ndarray) or hasattr(X, "to_numpy") or sparse.issparse(X))
 
 
 def active_columns(kernel: gpflow.kernels.Kernel, X: Any) -> Array:
@@ -54,6 +27,16 @@ def active_columns(kernel: gpflow.kernels.Kernel, X: Any) -> Array:
     X = X[:, dims]
     check_columns(X.shape[1], getattr(kernel, "input_dim", None))
     return X
+
+
+def summands(kernel: gpflow.kernels.Kernel) -> list[gpflow.kernels.Kernel]:
+    """Those of a Sum. Any other kernel is its own only summand."""
+    return list(kernel.kernels) if isinstance(kernel, gpflow.kernels.Sum) else [kernel]
+
+
+def signals_of(kernel: gpflow.kernels.Kernel) -> dict[int, gpflow.kernels.Kernel]:
+    """The summands other than White, which needs no features, by their index."""
+    return {i: k for i, k in enumerate(summands(kernel)) if not isinstance(k, gpflow.kernels.White)}
 
 
 class SlicingKernel(gpflow.kernels.Kernel):
@@ -97,6 +80,14 @@ class SlicingKernel(gpflow.kernels.Kernel):
         full_cov: bool = True,
         presliced: bool = False,
     ) -> tf.Tensor:
+        """The covariance between rows, as for any GPflow kernel.
+
+        :param X: [batch..., N, D], as a tensor, an array or a table.
+        :param X2: [batch2..., N2, D]. X itself if left out.
+        :param full_cov: False for only k(x, x), and then without X2.
+        :param presliced: whether `active_dims` has been applied already.
+        :return: [batch..., N, batch2..., N2]. Without X2, [batch..., N, N], or its diagonal.
+        """
         X = self._prepare(X, presliced)
         if X2 is None:
             return self._with_nugget(self._K(X, None) if full_cov else self._K_diag(X), full_cov)
@@ -108,20 +99,21 @@ class SlicingKernel(gpflow.kernels.Kernel):
         return K
 
     def K(self, X: TensorType, X2: TensorType | None = None) -> tf.Tensor:
+        """The same as a call. Unlike GPflow's `K`, it applies `active_dims`.
+
+        :param X: [batch..., N, D].
+        :param X2: [batch2..., N2, D]. X itself if left out.
+        :return: [batch..., N, batch2..., N2], or [batch..., N, N] without X2.
+        """
         return self(X, X2)
 
     def K_diag(self, X: TensorType) -> tf.Tensor:
+        """The prior variance k(x, x).
+
+        :param X: [batch..., N, D].
+        :return: [batch..., N].
+        """
         return self(X, full_cov=False)
-
-
-def inner(A: tf.Tensor, B: tf.Tensor | None) -> tf.Tensor:
-    """Inner products of rows, in the shape that GPflow expects of `K`."""
-    return tf.matmul(A, A, transpose_b=True) if B is None else tf.tensordot(A, B, [[-1], [-1]])
-
-
-def outer(a: tf.Tensor, b: tf.Tensor | None) -> tf.Tensor:
-    """Products of one number per row, in the shape that GPflow expects of `K`."""
-    return inner(a[..., None], None if b is None else b[..., None])
 
 
 class ScaledKernel(SlicingKernel):
@@ -146,10 +138,16 @@ class ScaledKernel(SlicingKernel):
         self.variance = positive_parameter(variance, "variance")
         self.lengthscales: Any = None
         if lengthscales is not None:
-            values = _positive(lengthscales, "lengthscales")
-            self.lengthscales = gpflow.Parameter(values, transform=SlowSoftplus())
+            self.lengthscales = positive_parameter(
+                lengthscales, "lengthscales", transform=SlowSoftplus()
+            )
 
     def scale(self, X: tf.Tensor) -> tf.Tensor:
+        """Rows in units of the lengthscales.
+
+        :param X: [..., N, D], after `active_dims`.
+        :return: x/ℓ, in the same shape.
+        """
         return X if self.lengthscales is None else X / self.lengthscales
 
     def _with_nugget(self, K: tf.Tensor, full_cov: bool) -> tf.Tensor:
@@ -158,18 +156,29 @@ class ScaledKernel(SlicingKernel):
         return tf.linalg.set_diag(K, diagonal) if full_cov else diagonal
 
 
-def fixed(value: Any) -> gpflow.Parameter:
-    """State that checkpoints save and optimisers leave alone."""
-    return gpflow.Parameter(np.array(value, np.float64), trainable=False)
+class FiniteRankKernel(SlicingKernel):
+    """A kernel with an explicit feature map: k(x, x′) = φ(x)·φ(x′).
 
+    The weights of φ are independent standard normals under the prior. As inducing variables they
+    have Kuu = I and Kuf = φ(x), exactly. A subclass may add a positive semi-definite remainder to
+    `_K` and `_K_diag`.
+    """
 
-def positive_parameter(value: TensorData, name: str, trainable: bool = True) -> gpflow.Parameter:
-    transform = gpflow.utilities.positive()
-    return gpflow.Parameter(_positive(value, name), transform=transform, trainable=trainable)
+    @property
+    @abc.abstractmethod
+    def rank(self) -> int:
+        """The length R of φ(x)."""
 
+    @abc.abstractmethod
+    def feature_map(self, X: tf.Tensor) -> tf.Tensor:
+        """The features φ(x), whose inner products make the kernel.
 
-def _positive(value: TensorData, name: str) -> Array:
-    array = np.asarray(value, float)
-    if not np.all((array > 0) & np.isfinite(array)):
-        raise ValueError(f"{name} must be positive and finite, not {value}.")
-    return array
+        :param X: the columns that `active_dims` leaves, as [batch..., N, D].
+        :return: [batch..., N, rank].
+        """
+
+    def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
+        return inner(self.feature_map(X), None if X2 is None else self.feature_map(X2))
+
+    def _K_diag(self, X: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.square(self.feature_map(X)), -1)

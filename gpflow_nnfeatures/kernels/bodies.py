@@ -15,10 +15,10 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from ..checks import require
 from ..inputs import Array, check_columns
-from ..quadrature.columnwise import columnwise_frequencies
-from .base import do_not_convert, fixed
+from ..parameters import fixed
+from ..quadrature.frequencies import columnwise_frequencies
+from ..tensors import do_not_convert, require
 from .keras_state import KerasState, is_keras
 from .zonal import lift
 

@@ -16,9 +16,10 @@ from gpflow.kernels import Kernel
 from gpflow.kernels.base import ActiveDims
 
 from ..batches import array_in_batches
-from ..checks import with_shape
 from ..inputs import Array, Seed, check_count, row_keys
-from .base import SlicingKernel, active_columns, fixed, inner
+from ..parameters import fixed
+from ..tensors import inner, with_shape
+from .base import SlicingKernel, active_columns
 from .bodies import Body, Perceptron, inverse_spreads
 from .zonal import ZonalMatern
 
@@ -98,6 +99,7 @@ class DeepKernel(SlicingKernel):
         :param units: the width of the two layers, in place of the safe one.
         :param num_outputs: the dimension of the sphere. Many classes need more than four.
         :param active_dims: the columns to use.
+        :return: a kernel whose `trainable_variables` include the network's weights.
         """
         rows = active_columns(gpflow.kernels.Constant(active_dims=active_dims), X)
         count, width = len(np.unique(row_keys(rows))), rows.shape[1]
@@ -129,11 +131,19 @@ class DeepKernel(SlicingKernel):
         return not isinstance(self.body, Perceptron) or len(self.body.shapes) > 0
 
     def sliced(self, X: Any) -> tf.Tensor:
-        """The columns of X that the body gets, as a float64 tensor."""
+        """The columns that the body gets.
+
+        :param X: [..., N, D], as a tensor, an array or a table.
+        :return: [..., N, columns], in float64.
+        """
         return self._prepare(X, presliced=False)
 
     def embed(self, X: tf.Tensor) -> tf.Tensor:
-        """h of sliced rows: [batch..., N, D] to [batch..., N, H]."""
+        """The network's output h(x), on which the top kernel acts.
+
+        :param X: [..., N, columns], from `sliced`.
+        :return: [..., N, H].
+        """
         if X.shape.rank == 2:
             return with_shape(self.network(X), [X.shape[0], None])
         h = self.network(tf.reshape(X, [-1, X.shape[-1]]))
@@ -141,7 +151,11 @@ class DeepKernel(SlicingKernel):
         return with_shape(h, X.shape[:-1] + h.shape[-1:])
 
     def outside(self, X: tf.Tensor) -> tf.Tensor:
-        """r of sliced rows. It is signed, so that the two ends of a range are not alike."""
+        """r(x): how far each column lies outside its training range.
+
+        :param X: [..., N, columns], from `sliced`.
+        :return: [..., N, columns]. It is signed, so that the two ends of a range are not alike.
+        """
         if self.range is None:
             return tf.zeros_like(X[..., :1])
         return (X - tf.clip_by_value(X, *tf.unstack(self.range))) * self.slopes

@@ -12,10 +12,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
+from gpflow.base import TensorData
+from gpflow.kernels.base import ActiveDims
 
 from ..inputs import check_count
-from ..polynomials.profiles import sine_and_angle, taylor_coefficients
-from .base import positive_parameter
+from ..parameters import positive_parameter
+from ..polynomials.profiles import arc_cosines, taylor_coefficients
 from .zonal import ZonalKernel
 
 MAX_DEPTH = 100
@@ -25,10 +27,8 @@ Moments = tuple[Any, Any]
 
 def _relu_moments(k: tf.Tensor, q: tf.Tensor) -> tuple[Moments, Moments]:
     """E[σ(u)σ(u′)] and E[σ′(u)σ′(u′)], for covariance k and then for u = u′."""
-    t = k / q
-    sine, angle = sine_and_angle(t)
-    both_active = (np.pi - angle) / (2 * np.pi)
-    return (q * (sine / (2 * np.pi) + t * both_active), both_active), (q / 2, 0.5)
+    of_step, of_relu = arc_cosines(k / q)
+    return (q / 2 * of_relu, of_step / 2), (q / 2, 0.5)
 
 
 def _erf_moments(k: tf.Tensor, q: tf.Tensor) -> tuple[Moments, Moments]:
@@ -69,7 +69,7 @@ class _NetworkProfile:
 
 
 class NeuralKernel(ZonalKernel):
-    """`depth` counts hidden layers, up to 100. A `bias_variance` of 0 stays 0; others train."""
+    """What `NNGP` and `NTK` share."""
 
     is_tangent: ClassVar[bool]
     is_normalised = True
@@ -82,11 +82,22 @@ class NeuralKernel(ZonalKernel):
         *,
         weight_variance: float = 1.0,
         bias_variance: float = 0.0,
-        **kwargs: Any,
+        variance: TensorData = 1.0,
+        lengthscales: TensorData | None = None,
+        on_sphere: bool = False,
+        active_dims: ActiveDims | None = None,
+        name: str | None = None,
     ) -> None:
         if activation not in _MOMENTS:
             raise ValueError(f"The kernel's activation is 'relu' or 'erf', not {activation!r}.")
-        super().__init__(input_dim, **kwargs)
+        super().__init__(
+            input_dim,
+            variance=variance,
+            lengthscales=lengthscales,
+            on_sphere=on_sphere,
+            active_dims=active_dims,
+            name=name,
+        )
         self.activation = activation
         self.depth = check_count(depth, "depth", 1, MAX_DEPTH)
         self.tau = _NetworkProfile(activation, self.depth, self.is_tangent)
@@ -116,12 +127,56 @@ class NeuralKernel(ZonalKernel):
 
 
 class NNGP(NeuralKernel):
-    """The covariance of a random network's output."""
+    """The covariance of a very wide, fully connected network with random weights.
+
+    It is the prior over functions that such a network has before any training:
+
+        k(x, x′) = variance · |x̃| |x̃′| · τ(cos θ),    x̃ = (x / lengthscales, 1)
+
+    where θ is the angle between x̃ and x̃′. Each hidden layer turns the covariance of its
+    inputs u and u′ into weight_variance·E[σ(u)σ(u′)] + bias_variance, and τ is the last such
+    covariance, scaled to τ(1) = 1. One ReLU layer gives GPflow's `ArcCosine` of order 1.
+
+    :param input_dim: the number of columns that the kernel sees.
+    :param activation: "relu" or "erf".
+    :param depth: the number of hidden layers, up to 100.
+    :param weight_variance: of the weights, times a layer's width. It trains, except under ReLU
+        without biases, where it has no effect.
+    :param bias_variance: of the biases in every layer. A 0 stays 0, and any other value trains.
+    :param variance: k(x, x) at the origin, or anywhere on the sphere.
+    :param lengthscales: a number, or one per column. Each column starts at 1 if left out.
+    :param on_sphere: whether rows are unit vectors already. Then x̃ = x, and there are no
+        lengthscales.
+    :param active_dims: the columns that the kernel sees, as in GPflow.
+    :param name: as for any GPflow module.
+    """
 
     is_tangent = False
 
 
 class NTK(NeuralKernel):
-    """The neural tangent kernel, which governs a wide network under gradient descent."""
+    """The neural tangent kernel, which says what gradient descent does to a very wide network.
+
+    It is the inner product of the network's gradients at two rows, and is rougher than `NNGP`:
+
+        k(x, x′) = variance · |x̃| |x̃′| · τ(cos θ),    x̃ = (x / lengthscales, 1)
+
+    where θ is the angle between x̃ and x̃′. Each hidden layer multiplies the tangent kernel so
+    far by weight_variance·E[σ′(u)σ′(u′)] and adds its own `NNGP` covariance. τ is the result,
+    scaled to τ(1) = 1.
+
+    :param input_dim: the number of columns that the kernel sees.
+    :param activation: "relu" or "erf".
+    :param depth: the number of hidden layers, up to 100.
+    :param weight_variance: of the weights, times a layer's width. It trains, except under ReLU
+        without biases, where it has no effect.
+    :param bias_variance: of the biases in every layer. A 0 stays 0, and any other value trains.
+    :param variance: k(x, x) at the origin, or anywhere on the sphere.
+    :param lengthscales: a number, or one per column. Each column starts at 1 if left out.
+    :param on_sphere: whether rows are unit vectors already. Then x̃ = x, and there are no
+        lengthscales.
+    :param active_dims: the columns that the kernel sees, as in GPflow.
+    :param name: as for any GPflow module.
+    """
 
     is_tangent = True

@@ -1,7 +1,6 @@
-"""Kernels of the angle between two points of a sphere.
+"""Zonal kernels, which depend on the angle between two rows, as a network's neurons do.
 
-Ordinary rows are lifted: x̃ = (x/ℓ, 1), and k(x, x′) = variance·|x̃||x̃′|·τ(cos angle(x̃, x̃′)).
-With `on_sphere=True` rows are unit vectors already, and k(x, x′) = variance·τ(x·x′).
+Any activation gives valid neurons under them, and spherical harmonics are their Fourier series.
 """
 
 from collections.abc import Callable
@@ -15,9 +14,8 @@ from gpflow.base import TensorData
 from gpflow.kernels.base import ActiveDims
 from scipy.special import gammaln
 
-from ..checks import require
 from ..inputs import check_count
-from ..polynomials.bases import MAX_DEGREE
+from ..parameters import positive_parameter
 from ..polynomials.profiles import (
     NUM_TAYLOR_TERMS,
     TINY,
@@ -26,8 +24,10 @@ from ..polynomials.profiles import (
     safe_sqrt,
     taylor_coefficients,
 )
+from ..polynomials.recurrences import MAX_DEGREE
 from ..polynomials.series import series
-from .base import ScaledKernel, inner, outer, positive_parameter
+from ..tensors import inner, outer, require
+from .base import ScaledKernel
 
 MAX_HARMONIC_DEGREE = 1024
 MAX_COLUMNS = 1_000_000
@@ -50,17 +50,23 @@ class _Divided:
 
 
 class ZonalKernel(ScaledKernel):
-    """Subclass this and define the static method `tau(t, *shape_parameters)`.
+    """A kernel of the angle between two rows. Subclass it to make your own.
 
-    τ must have a non-negative power series, and is divided by τ(1). It is also called on complex t
-    inside the unit disc, with the shape parameters cast to match.
+    Each row is lifted to a sphere by a constant last coordinate, which acts as a neuron's bias:
+
+        k(x, x′) = variance · |x̃| |x̃′| · τ(cos θ),    x̃ = (x / lengthscales, 1)
+
+    where θ is the angle between x̃ and x̃′. A subclass defines the static method
+    `tau(t, *shape_parameters)`. τ must have a non-negative power series, and is divided by τ(1). It
+    is also called on complex t inside the unit disc, with the shape parameters cast to match.
 
     :param input_dim: the number of columns that the kernel sees.
     :param variance: k(x, x) at the origin, or anywhere on the sphere.
     :param lengthscales: a number, or one per column. Each column starts at 1 if left out.
-    :param on_sphere: whether rows are unit vectors, which are not lifted.
+    :param on_sphere: whether rows are unit vectors already. Then x̃ = x, and there are no
+        lengthscales.
     :param active_dims: the columns that the kernel sees, as in GPflow.
-    :param name: the module's name.
+    :param name: as for any GPflow module.
     """
 
     tau: Callable[..., tf.Tensor]
@@ -94,6 +100,7 @@ class ZonalKernel(ScaledKernel):
         return ()
 
     def profile(self) -> Profile:
+        """τ at the present hyperparameters, as a function of a tensor, with τ(1) = 1."""
         parameters = [tf.convert_to_tensor(p, tf.float64) for p in self.shape_parameters()]
         if self.is_normalised:
             return Profile(self.tau, tuple(parameters))
@@ -101,16 +108,27 @@ class ZonalKernel(ScaledKernel):
         return Profile(_Divided(self.tau), (peak, *parameters))
 
     def taylor_coefficients(self) -> tf.Tensor:
+        """Lower bounds on the first 512 coefficients of τ's power series."""
         return taylor_coefficients(self.profile())
 
     def coefficients(self, degree: int) -> tf.Tensor:
-        """Lower bounds on c₀..c_degree in τ = Σ cₙPₙ."""
+        """The share of the kernel's variance at each degree.
+
+        That is cₙ in τ = Σ cₙPₙ, where Pₙ is the Gegenbauer polynomial with Pₙ(1) = 1.
+
+        :param degree: the last degree to give.
+        :return: lower bounds on c₀ to c_degree. All cₙ together sum to 1.
+        """
         check_count(degree, "degree", 0, MAX_HARMONIC_DEGREE)
         taylor = self.taylor_coefficients()
         return gegenbauer_coefficients(self.profile(), taylor, self.sphere_dim, degree)
 
     def embed(self, X: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Sliced rows as unit vectors e(x), and their amplitudes a(x) = √k(x, x)."""
+        """Rows as points of the sphere, and their amplitudes.
+
+        :param X: [..., N, D], after `active_dims`.
+        :return: the unit vectors x̃/|x̃| as [..., N, sphere_dim], and √k(x, x) as [..., N].
+        """
         if not self.on_sphere:
             direction, length = lift(self.scale(X))
             return direction, self._amplitude() * length
@@ -141,23 +159,39 @@ class ZonalKernel(ScaledKernel):
         return tf.square(self.embed(X)[1])
 
 
+def unit_start(input_dim: int) -> dict[str, Any]:
+    """A variance and lengthscales at which k(x, x) averages 1 on standardised rows."""
+    width = check_count(input_dim, "input_dim", 1, MAX_COLUMNS)
+    return {"variance": 0.5, "lengthscales": np.full(width, np.sqrt(width))}
+
+
 class ChordalKernel(ZonalKernel):
     """A stationary kernel of the chord √(2 − 2t), in units of `chordal_lengthscale`.
 
-    :param input_dim: the number of columns that the kernel sees.
-    :param chordal_lengthscale: the kernel's width on the sphere.
-    :param kwargs: as for `ZonalKernel`. If the lift's `lengthscales` are left out, they start at
-        √input_dim and `variance` at ½. Then k(x, x) averages 1 on standardised rows, as a stock
-        kernel's does. Natural gradients diverge under a much larger prior.
+    It starts at `unit_start`, since natural gradients diverge under a much larger prior.
     """
 
     is_normalised = True
 
-    def __init__(self, input_dim: int, *, chordal_lengthscale: float = 1.0, **kwargs: Any) -> None:
-        if kwargs.get("lengthscales") is None and not kwargs.get("on_sphere"):
-            width = check_count(input_dim, "input_dim", 1, MAX_COLUMNS)
-            kwargs = {"variance": 0.5, **kwargs, "lengthscales": np.full(width, np.sqrt(width))}
-        super().__init__(input_dim, **kwargs)
+    def __init__(
+        self,
+        input_dim: int,
+        *,
+        chordal_lengthscale: float = 1.0,
+        variance: TensorData | None = None,
+        lengthscales: TensorData | None = None,
+        on_sphere: bool = False,
+        active_dims: ActiveDims | None = None,
+        name: str | None = None,
+    ) -> None:
+        start = {"variance": 1.0, "lengthscales": lengthscales}
+        if lengthscales is None and not on_sphere:
+            start = unit_start(input_dim)
+        if variance is not None:
+            start["variance"] = variance
+        super().__init__(
+            input_dim, **start, on_sphere=on_sphere, active_dims=active_dims, name=name
+        )
         self.chordal_lengthscale = positive_parameter(chordal_lengthscale, "chordal_lengthscale")
 
     def shape_parameters(self) -> tuple[Any, ...]:
@@ -182,21 +216,80 @@ MATERN = {0.5: _matern12, 1.5: _matern32, 2.5: _matern52}
 
 
 class ZonalMatern(ChordalKernel):
-    """The Matérn kernel of the chord, for `nu` of 0.5, 1.5 or 2.5."""
+    """A Matérn kernel on the sphere: the first choice for fixed activations and harmonics.
 
-    def __init__(self, input_dim: int, nu: float = 1.5, **kwargs: Any) -> None:
+    It has every degree, so neurons of any shape can learn under it:
+
+        k(x, x′) = variance · |x̃| |x̃′| · τ(cos θ),    x̃ = (x / lengthscales, 1)
+
+    where θ is the angle between x̃ and x̃′. τ is GPflow's Matérn kernel of the straight distance
+    between the two points of the sphere, √(2 − 2 cos θ), over `chordal_lengthscale`.
+
+    :param input_dim: the number of columns that the kernel sees.
+    :param nu: the smoothness: 0.5, 1.5 or 2.5, as in Matern12, Matern32 and Matern52.
+    :param chordal_lengthscale: the kernel's width on the sphere.
+    :param variance: k(x, x) at the origin, or anywhere on the sphere. If left out it is 1, or ½
+        beside the default lengthscales, so that k(x, x) averages 1 on standardised rows.
+    :param lengthscales: a number, or one per column. Each starts at √input_dim if left out.
+    :param on_sphere: whether rows are unit vectors already. Then x̃ = x, and there are no
+        lengthscales.
+    :param active_dims: the columns that the kernel sees, as in GPflow.
+    :param name: as for any GPflow module.
+    """
+
+    def __init__(
+        self,
+        input_dim: int,
+        nu: float = 1.5,
+        *,
+        chordal_lengthscale: float = 1.0,
+        variance: TensorData | None = None,
+        lengthscales: TensorData | None = None,
+        on_sphere: bool = False,
+        active_dims: ActiveDims | None = None,
+        name: str | None = None,
+    ) -> None:
         if nu not in MATERN:
             raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu!r}.")
-        super().__init__(input_dim, **kwargs)
+        super().__init__(
+            input_dim,
+            chordal_lengthscale=chordal_lengthscale,
+            variance=variance,
+            lengthscales=lengthscales,
+            on_sphere=on_sphere,
+            active_dims=active_dims,
+            name=name,
+        )
         self.nu = nu
         self.tau = MATERN[nu]
 
 
 class ZonalSquaredExponential(ChordalKernel):
-    """τ(t) = exp((t − 1)/l²)."""
+    """The squared exponential on the sphere, for very smooth functions.
+
+        k(x, x′) = variance · |x̃| |x̃′| · τ(cos θ),    x̃ = (x / lengthscales, 1)
+
+    where θ is the angle between x̃ and x̃′, and τ(t) = exp((t − 1) / chordal_lengthscale²).
+
+    :param input_dim: the number of columns that the kernel sees.
+    :param chordal_lengthscale: the kernel's width on the sphere.
+    :param variance: k(x, x) at the origin, or anywhere on the sphere. If left out it is 1, or ½
+        beside the default lengthscales, so that k(x, x) averages 1 on standardised rows.
+    :param lengthscales: a number, or one per column. Each starts at √input_dim if left out.
+    :param on_sphere: whether rows are unit vectors already. Then x̃ = x, and there are no
+        lengthscales.
+    :param active_dims: the columns that the kernel sees, as in GPflow.
+    :param name: as for any GPflow module.
+    """
 
     @staticmethod
     def tau(t: tf.Tensor, lengthscale: tf.Tensor) -> tf.Tensor:
+        """The kernel's profile.
+
+        :param t: cosines, in any shape.
+        :param lengthscale: the chordal lengthscale.
+        :return: τ(t), in the same shape.
+        """
         return tf.exp((t - 1) / lengthscale**2)
 
     def taylor_coefficients(self) -> tf.Tensor:
@@ -211,15 +304,49 @@ def _polynomial(dim: int, t: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
 
 
 class ZonalSpectrum(ZonalKernel):
-    """τ = Σ cₙPₙ up to `max_degree`, where cₙ is degree n's share of the trainable `masses`."""
+    """A zonal kernel that learns how much variance each degree has, up to a last degree.
+
+    Harmonics up to that degree span it exactly, so their bound is tight:
+
+        k(x, x′) = variance · |x̃| |x̃′| · τ(cos θ),    x̃ = (x / lengthscales, 1)
+
+    where θ is the angle between x̃ and x̃′, and τ = Σ cₙPₙ. Pₙ is the Gegenbauer polynomial
+    of degree n with Pₙ(1) = 1, and cₙ is that degree's share of the `masses`.
+
+    :param input_dim: the number of columns that the kernel sees.
+    :param max_degree: the last degree, from 1 to 64.
+    :param masses: [max_degree + 1] positive weights, which train. They start at 1/(n + 1)².
+    :param variance: k(x, x) at the origin, or anywhere on the sphere.
+    :param lengthscales: a number, or one per column. Each column starts at 1 if left out.
+    :param on_sphere: whether rows are unit vectors already. Then x̃ = x, and there are no
+        lengthscales.
+    :param active_dims: the columns that the kernel sees, as in GPflow.
+    :param name: as for any GPflow module.
+    """
 
     max_degree: int
     is_normalised = True
 
     def __init__(
-        self, input_dim: int, max_degree: int, masses: TensorData | None = None, **kwargs: Any
+        self,
+        input_dim: int,
+        max_degree: int,
+        masses: TensorData | None = None,
+        *,
+        variance: TensorData = 1.0,
+        lengthscales: TensorData | None = None,
+        on_sphere: bool = False,
+        active_dims: ActiveDims | None = None,
+        name: str | None = None,
     ) -> None:
-        super().__init__(input_dim, **kwargs)
+        super().__init__(
+            input_dim,
+            variance=variance,
+            lengthscales=lengthscales,
+            on_sphere=on_sphere,
+            active_dims=active_dims,
+            name=name,
+        )
         self.max_degree = check_count(max_degree, "max_degree", 1, MAX_DEGREE)
         if masses is None:
             masses = 1 / np.arange(1.0, max_degree + 2) ** 2

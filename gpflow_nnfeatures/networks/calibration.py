@@ -11,8 +11,8 @@ from scipy.special import logsumexp
 
 from ..batches import array_in_batches
 from ..inputs import Array, row_keys
-from ..kernels.base import as_tensor
 from ..likelihoods import Counts
+from ..tensors import as_tensor
 from .leave_one_out import LOO_ROWS, held_out_errors
 from .noise import Network, NoiseHead, Rows, first_within_tolerance, fit_noise
 from .tangent import NetworkKernel, products

@@ -8,39 +8,20 @@ import numpy as np
 import tensorflow as tf
 from gpflow.base import TensorType
 
-from ..activations import GELU
-from ..checks import with_shape
+from ..activations import BY_NAME, Activation, Standard
 from ..inputs import Array, check_columns
-from ..kernels.base import as_tensor, do_not_convert, fixed, require_float64
+from ..parameters import fixed
+from ..tensors import as_tensor, do_not_convert, require_float64, with_shape
 
-ACTIVATIONS: dict[str, Callable[[tf.Tensor], tf.Tensor]] = {
-    "identity": tf.identity,
-    "relu": tf.nn.relu,
-    "relu6": tf.nn.relu6,
-    "leaky_relu": tf.nn.relu,  # `activate` adds the slope.
-    "tanh": tf.tanh,
-    "sigmoid": tf.sigmoid,
-    "softplus": tf.nn.softplus,
-    "softsign": tf.nn.softsign,
-    "elu": tf.nn.elu,
-    "selu": tf.nn.selu,
-    "gelu": GELU(),
-    "silu": lambda z: z * tf.sigmoid(z),
-    "mish": lambda z: z * tf.tanh(tf.nn.softplus(z)),
-    "erf": tf.math.erf,
-    "exp": tf.exp,
-    "sin": tf.sin,
-    "cos": tf.cos,
-}
+ACTIVATIONS = [name for name in BY_NAME if name not in ("learned", "polynomial")]
 ALIASES = {"linear": "identity", "logistic": "sigmoid", "swish": "silu", "exponential": "exp"}
 
 
-def activate(z: tf.Tensor, name: str, negative_slope: float) -> tf.Tensor:
-    values = ACTIVATIONS[name](z)
-    return values - negative_slope * tf.nn.relu(-z) if negative_slope else values
+def activation_of(name: str, negative_slope: float) -> Activation:
+    return Standard(name, negative_slope) if name == "leaky_relu" else BY_NAME[name]()
 
 
-class Layer(NamedTuple):
+class DenseLayer(NamedTuple):
     """activation(x·weights + bias), with weights as [inputs, units]."""
 
     weights: Array
@@ -49,7 +30,7 @@ class Layer(NamedTuple):
     negative_slope: float = 0.0
 
 
-def fold(first: Layer, second: Layer) -> Layer:
+def fold(first: DenseLayer, second: DenseLayer) -> DenseLayer:
     """One layer for two. `first` is linear, and a vector of weights stands for a diagonal."""
     A, B = first.weights, second.weights
     if B.ndim == 1:
@@ -62,13 +43,15 @@ def as_array(value: Any) -> Array:
     return np.array(value.numpy() if hasattr(value, "numpy") else value, np.float64)
 
 
-def dense_layer(weights: Any, bias: Any, activation: str = "identity", slope: float = 0.0) -> Layer:
+def dense_layer(
+    weights: Any, bias: Any, activation: str = "identity", slope: float = 0.0
+) -> DenseLayer:
     name = ALIASES.get(activation, activation)
     slope = float(slope) if name == "leaky_relu" else 0.0
-    return Layer(as_array(weights), as_array(bias), name, slope)
+    return DenseLayer(as_array(weights), as_array(bias), name, slope)
 
 
-def check_layers(layers: Sequence[Layer], width: int) -> None:
+def check_layers(layers: Sequence[DenseLayer], width: int) -> None:
     for index, layer in enumerate(layers):
         if layer.activation not in ACTIVATIONS:
             raise ValueError(
@@ -102,7 +85,7 @@ class DenseNetwork(gpflow.functions.MeanFunction):
     The shift stays out of the first bias, where a large offset would cost digits.
     """
 
-    def __init__(self, layers: Sequence[Layer], shift: Array) -> None:
+    def __init__(self, layers: Sequence[DenseLayer], shift: Array) -> None:
         require_float64()
         super().__init__()
         self.shift = fixed(shift)
@@ -123,7 +106,7 @@ class DenseNetwork(gpflow.functions.MeanFunction):
         inputs, sums = [X - self.shift], []
         for index, name in enumerate(self.activations):
             sums.append(inputs[-1] @ self.weights[index] + self.biases[index])
-            inputs.append(activate(sums[-1], name, self.negative_slopes[index]))
+            inputs.append(activation_of(name, self.negative_slopes[index])(sums[-1]))
         return inputs[:-1], sums
 
     def __call__(self, X: TensorType) -> tf.Tensor:
@@ -137,7 +120,9 @@ class DenseNetwork(gpflow.functions.MeanFunction):
 class WarpedNetwork(DenseNetwork):
     """A dense network whose outputs go through `warp`, a NumPy function of [N, P]."""
 
-    def __init__(self, layers: Sequence[Layer], shift: Array, warp: Callable[..., Array]) -> None:
+    def __init__(
+        self, layers: Sequence[DenseLayer], shift: Array, warp: Callable[..., Array]
+    ) -> None:
         super().__init__(layers, shift)
         self.warp = warp
 
@@ -148,9 +133,9 @@ class WarpedNetwork(DenseNetwork):
         return with_shape(tf.reshape(warped, tf.shape(output)), output.shape)
 
 
-def without_link(layers: list[Layer], link: str | None) -> list[Layer]:
+def without_link(layers: list[DenseLayer], link: str | None) -> list[DenseLayer]:
     """The layers up to their logits or log rates, or else with a linear one at their end."""
     if layers[-1].activation in (link, "identity"):
         return [*layers[:-1], layers[-1]._replace(activation="identity")]
     width = len(layers[-1].bias)
-    return [*layers, Layer(np.eye(width), np.zeros(width))]
+    return [*layers, DenseLayer(np.eye(width), np.zeros(width))]

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from ..inducing_variables.finite_rank import FiniteRankFeatures
 from ..inputs import as_pair, check_count, common_length
-from ..kernels.finite_rank import FiniteRankKernel
+from ..kernels.base import FiniteRankKernel
 from ..likelihoods import Categorical, Logistic
 from ..models import FittedSVGP
 from .calibration import Data, calibrate_latents, calibrate_regression, fit_counts, without_copies
@@ -56,6 +56,7 @@ def from_network(
     :param task: "regression" or "classification", where the network does not tell.
     :param max_rank: the most features. A network with more weights gets a sample of its gradients.
     :param keep_copies: whether equal rows all count, because you know them to be independent.
+    :return: a trained SVGP, with a frozen copy of the network as its mean function.
     """
     if check_count(max_rank, "max_rank") > MAX_RANK:
         raise ValueError(f"max_rank is at most {MAX_RANK}, since the cost grows as its cube.")
@@ -98,8 +99,7 @@ def from_network(
         likelihood,
         FiniteRankFeatures(kernel.rank),
         mean_function=mean,
-        num_latent_gps=outputs,
-        q_diag=True,
+        q_mu=np.zeros((kernel.rank, outputs)),
         q_sqrt=np.sqrt(np.outer(ridge / (tangent.power.numpy() + ridge), scales / scales.min())),
         num_data=num_data,
     )

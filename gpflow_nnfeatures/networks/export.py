@@ -15,17 +15,28 @@ from gpflow.kernels import Kernel
 
 from ..expansions.layers import ClosedFormLayer
 from ..expansions.ridge import Embedding, ridge_expansion
-from ..expansions.ridge_functions import RidgeLayer, flatten
+from ..expansions.ridge_functions import RidgeLayer, Ridges, Space, flatten, ridge_values
+from ..inducing_variables.base import as_features
 from ..inducing_variables.neurons import NeuronFeatures
-from ..inputs import Array, as_data, as_matrix, column_names
-from ..kernels.base import as_tensor, fixed
+from ..inputs import Array, as_data, column_names
 from ..kernels.deep import is_deep
 from ..models import Reader
-from ..polynomials.series import series
+from ..parameters import fixed
+from ..tensors import as_tensor
 
 
 class FeatureNetwork(gpflow.functions.MeanFunction):
-    """hidden(X)·output_weights + mean_function(X). With inducing points it is an RBF network."""
+    """The mean of a sparse GP as a network with one hidden layer. `to_network` makes one.
+
+        f(x) = hidden(x)·output_weights + mean_function(x)
+
+    With inducing points it is an RBF network. `squared_norm` holds each output's ‖f‖² in the RKHS.
+
+    :param features: M inducing variables.
+    :param kernel: their kernel.
+    :param mean_function: what is added to the output.
+    :param weights: a = Kuu⁻¹·E[u], as [M, outputs].
+    """
 
     reader: Reader | None = None
     """Reads X as the model did that this came from."""
@@ -40,13 +51,22 @@ class FeatureNetwork(gpflow.functions.MeanFunction):
         return as_tensor(X if self.reader is None else self.reader.inputs(X))
 
     def hidden(self, X: TensorType) -> tf.Tensor:
-        """The units' values: [N, D] to [N, units]."""
+        """The values of the hidden units.
+
+        :param X: [N, D], in any form that the model took.
+        :return: [N, units].
+        """
         return self._hidden(self._read(X))
 
     def _hidden(self, X: tf.Tensor) -> tf.Tensor:
         return tf.transpose(Kuf(self.features, self.kernel, X))
 
     def __call__(self, X: TensorType) -> tf.Tensor:
+        """The network's prediction.
+
+        :param X: [..., N, D], in any form that the model took.
+        :return: [..., N, outputs].
+        """
         X = self._read(X)
         output = self._hidden(tf.reshape(X, [-1, X.shape[-1]])) @ self.output_weights
         shape = tf.concat([tf.shape(X)[:-1], self.output_weights.shape[1:]], 0)
@@ -63,23 +83,24 @@ class RidgeActivation(gpflow.Module):
         self.gamma, self.shift = (None if x is None else fixed(x) for x in (z.gamma, z.shift))
         self.coefficients = None if z.e is None else fixed(layer.space.c * z.e)
 
-    def __call__(self, t: tf.Tensor, decay: Any = 0.0) -> tf.Tensor:
-        """The activation times exp(−decay), which an exponential τ needs so as not to overflow."""
-        values = tf.zeros_like(t)
-        if self.gamma is not None and self.tau is not None:
-            values += self.gamma * self.tau(
-                t, *([] if self.shift is None else [self.shift + decay])
-            )
-        if self.coefficients is not None:
-            terms = series(
-                tf.transpose(t), self.sphere_dim, tf.convert_to_tensor(self.coefficients)
-            )
-            values += tf.transpose(terms) * tf.exp(-as_tensor(decay))
-        return values
+    def __call__(self, t: tf.Tensor, decay: Any = None) -> tf.Tensor:
+        ridges = Ridges(None, self.gamma, self.shift, self.coefficients)
+        space = Space(self.sphere_dim, self.tau, 1.0)
+        return tf.transpose(ridge_values(space, ridges, tf.transpose(t), decay))
 
 
 class NeuronNetwork(FeatureNetwork):
-    """Units a(x)·activation(e(x)·hidden_weights + hidden_biases), one for each neuron of a pool."""
+    """A `FeatureNetwork` in feed-forward form, with a hidden unit for each neuron of a pool:
+
+        hidden(x) = a(x) · activation(e(x)·hidden_weights + hidden_biases)
+
+    where e(x) is the kernel's scaled or lifted row, and a(x) is its envelope.
+
+    :param features: M inducing variables.
+    :param kernel: their kernel.
+    :param mean_function: what is added to the output.
+    :param weights: a = Kuu⁻¹·E[u], as [M, outputs].
+    """
 
     def __init__(self, features: Any, kernel: Kernel, mean_function: Any, weights: Array) -> None:
         super().__init__(features, features.covered(kernel), mean_function, weights)
@@ -98,17 +119,21 @@ class NeuronNetwork(FeatureNetwork):
         self.output_weights = fixed(gains[:, None] * np.repeat(weights, features.pool_size, 0))
 
     def embed(self, X: TensorType) -> Embedding:
-        """The input scaling: e(x), and a(x) as amplitude·exp(−shift)."""
+        """The scaling that comes before the hidden layer.
+
+        :param X: [N, D], in any form that the model took.
+        :return: e(x) as [N, columns], and an amplitude and a shift [N] with a(x) =
+            amplitude·exp(−shift). The shift is None unless the kernel is exponential.
+        """
         X = self.features.slice(self.kernel, self._read(X))
         return ridge_expansion(self.kernel, self.features.input_dim).embed(X)
 
     def _hidden(self, X: tf.Tensor) -> tf.Tensor:
         e, amplitude, shift = self.embed(X)
         t = e @ self.hidden_weights + self.hidden_biases
-        decay = as_tensor(0.0) if shift is None else shift[:, None]
         if isinstance(self.activation, RidgeActivation):
-            return amplitude[:, None] * self.activation(t, decay)
-        return amplitude[:, None] * tf.exp(-decay) * self.activation(t)
+            return amplitude[:, None] * self.activation(t, shift)
+        return (amplitude * tf.exp(-shift))[:, None] * self.activation(t)
 
 
 def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
@@ -117,6 +142,9 @@ def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
     It is a copy, and does not follow later training. NeuronFeatures give a NeuronNetwork if the
     kernel is a function of a dot product, and an RBF network if not. Under a DeepKernel, `hidden`
     runs the body and then the last layer.
+
+    :param model: a trained SVGP or SGPR with a single-output kernel.
+    :return: a `FeatureNetwork`, callable from [N, D] to [N, outputs].
     """
     is_sgpr = type(model) is gpflow.models.SGPR
     if not is_sgpr and not isinstance(model, gpflow.models.SVGP):
@@ -148,6 +176,12 @@ def kernel_ridge(features: Any, kernel: Kernel, data: Any, penalty: float) -> Fe
 
     NeuronFeatures give a feed-forward network. InducingPoints, or an array of centres, give an RBF
     network. Either is the mean of an SGPR whose noise variance is the penalty.
+
+    :param features: the hidden units: any of our families, `InducingPoints`, or centres [M, D].
+    :param kernel: a kernel that they serve.
+    :param data: the pair (X, Y), as [N, D] and [N, P].
+    :param penalty: a positive number. A larger one gives a smoother fit.
+    :return: a `FeatureNetwork`, callable from [N, D] to [N, P].
     """
     if not 0 < penalty < np.inf:
         raise ValueError(f"penalty must be positive and finite, not {penalty}.")
@@ -156,9 +190,3 @@ def kernel_ridge(features: Any, kernel: Kernel, data: Any, penalty: float) -> Fe
     network = to_network(model)
     network.reader = Reader(model.data[0].shape[1], column_names(data[0]))
     return network
-
-
-def as_features(features: Any) -> gpflow.inducing_variables.InducingVariables:
-    if isinstance(features, gpflow.inducing_variables.InducingVariables):
-        return features
-    return gpflow.inducing_variables.InducingPoints(as_matrix(features, "The centres"))

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..inputs import Array
-from .dense import ACTIVATIONS, Layer, as_array, dense_layer, fold
+from .dense import ACTIVATIONS, DenseLayer, as_array, dense_layer, fold
 
 INACTIVE_LAYERS = ("InputLayer", "Flatten", "Identity", "GaussianNoise", "ActivityRegularization")
 LOSS_LINKS = {"binary": "sigmoid", "categorical": "softmax", "poisson": "exp"}
@@ -35,9 +35,9 @@ def loss_link(model: Any) -> tuple[str | None, bool]:
     return None, False
 
 
-def dense_chain(model: Any, width: int) -> list[Layer] | None:
+def dense_chain(model: Any, width: int) -> list[DenseLayer] | None:
     """The model's layers, if each has a dense form. The caller checks how they are joined."""
-    layers: list[Layer] = []
+    layers: list[DenseLayer] = []
     for source in _operations(model):
         if type(source).__name__ in INACTIVE_LAYERS or type(source).__name__.endswith("Dropout"):
             continue
@@ -58,7 +58,7 @@ def _operations(model: Any) -> Iterator[Any]:
         yield from _operations(layer) if hasattr(layer, "layers") else [layer]
 
 
-def _dense_form(layer: Any, width: int) -> Layer | None:
+def _dense_form(layer: Any, width: int) -> DenseLayer | None:
     """One layer, if it has such a form. All but Dense have diagonal weights, kept as a vector."""
     kind, ones = type(layer).__name__, np.ones(width)
     if "keras." not in type(layer).__module__ or not hasattr(layer, "weights"):
@@ -77,12 +77,12 @@ def _dense_form(layer: Any, width: int) -> Layer | None:
         return dense_layer(layer.kernel, bias, name, slope)
     if kind == "BatchNormalization":
         scale = vector(layer.gamma, 1) / np.sqrt(vector(layer.moving_variance) + layer.epsilon)
-        return Layer(scale, vector(layer.beta) - scale * vector(layer.moving_mean))
+        return DenseLayer(scale, vector(layer.beta) - scale * vector(layer.moving_mean))
     if kind == "Normalization":
         mean, std = vector(layer.mean), np.maximum(np.sqrt(vector(layer.variance)), 1e-7)
-        return Layer(std, mean) if config["invert"] else Layer(1 / std, -mean / std)
+        return DenseLayer(std, mean) if config["invert"] else DenseLayer(1 / std, -mean / std)
     if kind == "Rescaling":
-        return Layer(vector(layer.scale), vector(layer.offset))
+        return DenseLayer(vector(layer.scale), vector(layer.offset))
     if kind == "LeakyReLU" or (
         kind == "ReLU" and config["max_value"] is None and not config["threshold"]
     ):

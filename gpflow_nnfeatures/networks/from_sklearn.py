@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..inputs import Array, as_floats, as_matrix, check_columns
-from .dense import Layer, dense_layer, fold
+from .dense import DenseLayer, dense_layer, fold
 from .reader import densified
 
 # These are affine everywhere if they are on a few probes. An imputer, say, is not.
@@ -73,7 +73,7 @@ class Corrected:
 
 
 class Parts(NamedTuple):
-    layers: list[Layer]
+    layers: list[DenseLayer]
     shift: Array
     steps: Steps | Corrected | None
     warp: Steps | None
@@ -115,14 +115,17 @@ def sklearn_parts(source: Any, X: Any) -> Parts:
     if before:
         steps = Steps(copy.deepcopy(before))
         if (affine := _affine_map(steps, X)) is not None:
-            shift, layers[0] = affine.centre, fold(Layer(affine.slopes, affine.value), layers[0])
+            shift, layers[0] = (
+                affine.centre,
+                fold(DenseLayer(affine.slopes, affine.value), layers[0]),
+            )
             is_plain = all(type(step).__name__ in PLAINLY_AFFINE for step in before)
             steps = None if is_plain else Corrected(steps, affine)
     if after:
         warp = Steps(copy.deepcopy(after), "inverse_transform")
         outputs = np.random.default_rng(0).standard_normal((16, len(layers[-1].bias)))
         if names[-1] == "identity" and (affine := _affine_map(warp, outputs)) is not None:
-            layers[-1] = fold(layers[-1], Layer(affine.slopes, affine(0 * affine.centre)))
+            layers[-1] = fold(layers[-1], DenseLayer(affine.slopes, affine(0 * affine.centre)))
             warp = None
     return Parts(layers, shift, steps, warp)
 

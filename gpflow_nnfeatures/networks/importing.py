@@ -16,12 +16,12 @@ from scipy.special import expit, softmax
 
 from ..batches import in_batches
 from ..inputs import Array, as_floats, as_matrix, column_names, num_rows, select_columns, take_rows
-from ..kernels.base import as_tensor
 from ..kernels.bodies import Body, as_rows, check_one_input_and_output
 from ..kernels.keras_state import is_keras
+from ..tensors import as_tensor
 from .dense import (
+    DenseLayer,
     DenseNetwork,
-    Layer,
     WarpedNetwork,
     as_array,
     check_layers,
@@ -107,7 +107,9 @@ def _link(last: str | None, loss: str | None, task: str | None, outputs: int, Y:
     return "exp" if loss == "exp" else None
 
 
-def _dense(layers: list[Layer], link: str | None, shift: Array, warp: Any = None) -> DenseNetwork:
+def _dense(
+    layers: list[DenseLayer], link: str | None, shift: Array, warp: Any = None
+) -> DenseNetwork:
     layers = without_link(layers, link)
     check_layers(layers, len(shift))
     return DenseNetwork(layers, shift) if warp is None else WarpedNetwork(layers, shift, warp)
@@ -238,7 +240,7 @@ def _reproduces(
 
 def _array_layers(
     source: Sequence[Any], activation: str | Sequence[str] | None, slope: float
-) -> list[Layer]:
+) -> list[DenseLayer]:
     in_pairs = all(isinstance(item, tuple | list) and np.ndim(item[0]) == 2 for item in source)
     arrays = [a for pair in source for a in pair] if in_pairs else source
     if not arrays or len(arrays) % 2:

@@ -18,7 +18,7 @@ from gpflow.base import TensorType
 
 from ..batches import array_in_batches
 from ..inputs import Array
-from ..kernels.base import fixed
+from ..parameters import fixed
 from .dense import DenseNetwork
 from .traced import TracedNetwork
 

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 from scipy import sparse
 
-from ..checks import require, with_shape
 from ..inputs import Array, as_floats, as_matrix, select_columns
 from ..models import Reader
+from ..tensors import require, with_shape
 
 MAX_DENSE_ENTRIES = 2**29
 

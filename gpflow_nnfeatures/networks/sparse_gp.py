@@ -6,8 +6,8 @@ import gpflow
 import tensorflow as tf
 
 from ..inputs import Array
+from ..kernels.base import FiniteRankKernel
 from ..kernels.deep import is_deep
-from ..kernels.finite_rank import FiniteRankKernel
 from .traced import TracedNetwork
 
 

@@ -23,8 +23,9 @@ from gpflow.utilities import positive
 
 from ..batches import BATCH_ROWS
 from ..inputs import Array, subsample
-from ..kernels.base import as_tensor, fixed, inner, outer
-from ..kernels.finite_rank import FiniteRankKernel
+from ..kernels.base import FiniteRankKernel
+from ..parameters import fixed
+from ..tensors import as_tensor, inner, outer
 from .dense import DenseNetwork
 from .traced import TracedNetwork
 
@@ -114,12 +115,13 @@ def products(J: Factors, J2: Factors | None = None) -> tf.Tensor:
 
 
 class NetworkKernel(FiniteRankKernel):
-    """φ(x) = √variance · functions(x) · basis, for some functions in the RKHS at unit variance."""
+    """φ(x) = √variance · functions(x) · rotation, for functions in the RKHS at unit variance."""
 
     def __init__(self, gradients: AnyGradients, input_dim: int, rank: int) -> None:
         super().__init__(input_dim)
         self.gradients = gradients
         self.variance = gpflow.Parameter(1.0, transform=positive(), trainable=False)
+        # The rotation. Checkpoints hold it under this name.
         self.basis = fixed(np.zeros((rank, rank)))
 
     @property
@@ -173,7 +175,7 @@ class TangentKernel(NetworkKernel):
         return self.weights * tf.gather(a, i, axis=-1) * tf.gather(g, j, axis=-1)
 
     def _K_diag(self, X: tf.Tensor) -> tf.Tensor:
-        # The basis is a rotation, so the costly product with it changes no length.
+        # The costly product with the rotation changes no length.
         return self.variance * tf.reduce_sum(tf.square(self._functions(X)), -1)
 
 

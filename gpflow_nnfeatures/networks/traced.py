@@ -15,10 +15,9 @@ import tensorflow as tf
 from gpflow.base import TensorType
 
 from ..batches import in_batches
-from ..checks import with_shape
 from ..inputs import Array, check_columns, subsample
-from ..kernels.base import as_tensor, do_not_convert
 from ..kernels.bodies import Body, as_rows
+from ..tensors import as_tensor, do_not_convert, with_shape
 
 PRODUCTS = ("MatMul", "BatchMatMul", "Conv2D", "Conv3D", "DepthwiseConv2d", "Einsum")
 LOOK_UPS = ("GatherV2", "ResourceGather")

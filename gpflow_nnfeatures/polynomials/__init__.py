@@ -1,1 +1,4 @@
-"""Polynomial bases on R^d and on the sphere, and series in them. Nothing here knows GPflow."""
+"""The polynomials in which a kernel of a dot product is a series. Nothing here knows GPflow.
+
+They do for neurons and harmonics what sinusoids do for a stationary kernel.
+"""

@@ -21,7 +21,7 @@ import tensorflow as tf
 from scipy.special import gammaln
 
 from ..inputs import Array
-from .bases import num_harmonics
+from .recurrences import num_harmonics
 
 
 class _Plan(NamedTuple):

@@ -1,6 +1,7 @@
-"""A kernel's profile τ(t), and lower bounds on its Gegenbauer coefficients cₙ.
+"""How much of a zonal kernel's variance lies at each degree: cₙ in its profile τ = Σ cₙPₙ.
 
-A lower bound keeps the ELBO valid and an upper bound does not. Two are taken, and the larger wins:
+Few kernels have cₙ in closed form. A lower bound keeps the ELBO valid, and an upper one not.
+Two lower bounds are taken, and the larger wins:
 
 - Projection by quadrature, less its rounding error. It is sharp in low dimensions.
 - τ's first Taylor coefficients, which are non-negative, times the non-negative matrix from tʲ to
@@ -13,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ..checks import require
-from .bases import from_monomials, projection
+from ..tensors import require
+from .recurrences import from_monomials, projection
 
 TINY = 1e-100
 NUM_TAYLOR_TERMS = 512
@@ -52,6 +53,16 @@ def safe_sqrt(x: tf.Tensor, zero_below: float = 2 * _ROUNDING) -> tf.Tensor:
         return tf.sqrt(x)
     is_zero = x <= zero_below
     return tf.where(is_zero, tf.zeros_like(x), tf.sqrt(tf.where(is_zero, tf.ones_like(x), x)))
+
+
+def arc_cosines(t: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The arc-cosine profiles of orders 0 and 1, which are 1 at t = 1.
+
+    They are 2·E[σ(u)σ(u′)] for a step and for ReLU, where standard normal u, u′ have correlation t.
+    """
+    sine, angle = sine_and_angle(t)
+    of_step = 1 - angle / np.pi
+    return of_step, sine / np.pi + t * of_step
 
 
 def sine_and_angle(t: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,4 +1,4 @@
-"""Series in a basis, with a written-out gradient.
+"""Sum a polynomial series over a whole Kuu or Kuf, with a written-out gradient.
 
 Under autodiff a recurrence keeps one matrix per degree for the backward pass. Here the backward
 pass runs the recurrence again, so memory does not depend on the degree.
@@ -8,12 +8,12 @@ from typing import Any
 
 import tensorflow as tf
 
-from .bases import basis, derivative
+from .recurrences import derivative, each_degree
 
 
 def _sum(t: tf.Tensor, dim: int | None, rows: tf.Tensor, columns: tf.Tensor | None) -> tf.Tensor:
     total = tf.zeros_like(t)
-    for n, term in enumerate(basis(t, dim, rows.shape[-1] - 1)):
+    for n, term in enumerate(each_degree(t, dim, rows.shape[-1] - 1)):
         weight = rows[..., :, n, None]
         total += term * (weight if columns is None else weight * columns[..., None, :, n])
     return total
@@ -35,7 +35,7 @@ def series(
             slope = _sum(t, slope_dim, rows[..., 1:] * factors, shifted)
             ones = tf.ones(tf.concat([tf.shape(t)[:-2], tf.shape(t)[-1:]], 0), t.dtype)
             by_row, by_column = [], []
-            for n, term in enumerate(basis(t, dim, degree, upstream)):
+            for n, term in enumerate(each_degree(t, dim, degree, upstream)):
                 by_row.append(tf.linalg.matvec(term, ones if columns is None else columns[..., n]))
                 if columns is not None:
                     by_column.append(tf.linalg.matvec(term, rows[..., n], transpose_a=True))

@@ -16,17 +16,11 @@ is a node, and positive weights. The functions named `*_grid` and `random_nodes`
 """
 
 from .fitting import RULES, fit_rule, pair_differences
-from .gauss_hermite import (
-    dense_grid,
-    error_bound,
-    size_for_error,
-    sparse_grid,
-    subsampled_grid,
-)
+from .gauss_hermite import dense_grid, error_bound, size_for_error, sparse_grid, subsampled_grid
 from .reweighting import reweighted_grid
 from .rule import Rule, RuleUnavailable
 from .sampling import equispaced_grid, random_nodes
-from .spectra import Gaussian, Matern, RationalQuadratic, Spectrum
+from .spectrum import Gaussian, Matern, RationalQuadratic, Spectrum
 from .subsets import check_subsets, image_patches, sliding_windows
 
 __all__ = [

@@ -19,7 +19,7 @@ from .gauss_hermite import (
 from .reweighting import MAX_REWEIGHTED_NODES, reweighted_grid
 from .rule import Rule, RuleUnavailable, check_size
 from .sampling import GAPS, equispaced_grid, random_nodes
-from .spectra import GAUSSIAN, Spectrum
+from .spectrum import GAUSSIAN, Spectrum
 
 RULES = (
     "dense",
@@ -46,6 +46,7 @@ def pair_differences(X: Array, num_pairs: int = 5000, seed: Seed = None) -> Arra
     :param X: [N, D], or a stack [N, S, D]. Then both rows of a pair come from one of the S tables.
     :param num_pairs: how many to draw.
     :param seed: an integer or a NumPy generator.
+    :return: [num_pairs, D].
     """
     rng = np.random.default_rng(seed)
     stack = _as_stack(X)
@@ -80,6 +81,7 @@ def fit_rule(
     :param rule: one of `RULES`, or "auto" for the least RMS error on pairs of rows, "sparse" aside.
     :param seed: an integer or a NumPy generator.
     :param signed: let a sparse grid keep its negative weights. Otherwise it is reweighted.
+    :return: the rule, with its kind as `name` and each candidate's error in `errors`.
     """
     check_rule(rule)
     num_features = check_count(num_features, "num_features")

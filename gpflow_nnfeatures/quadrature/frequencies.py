@@ -1,8 +1,9 @@
-"""Frequencies for inducing variables, where only the span of the cosines and sines matters.
+"""Frequencies without weights, for sinusoids that need only span the functions on the data.
 
-There the weights cancel, so any nodes are valid and the task is to cover the leading eigenfunctions
-of the kernel on the data. For a squared exponential on Gaussian data with standard deviation r
-lengthscales, the eigenvalues along a column fall by q = 1 − 2/(1 + √(1 + 4r²)) per order.
+Such sinusoids start inducing variables, or a network's first layer. The task is to cover the
+leading eigenfunctions of the kernel. For a squared exponential on Gaussian data with a standard
+deviation of r lengthscales, the eigenvalues along a column fall by q = 1 − 2/(1 + √(1 + 4r²)) per
+order.
 """
 
 import numpy as np
@@ -12,6 +13,10 @@ from .fitting import fit_rule
 from .gauss_hermite import dense_grid, dense_sizes, largest_level, sparse_grid
 from .rule import Rule
 from .sampling import lattice
+
+ROWS_PER_VALUE = 20
+ROWS_PER_BIN, MIN_BINS = 500, 32
+MAX_FREQUENCY = 300.0
 
 
 def frequencies(kind: str, X: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -48,3 +53,23 @@ def _rule(kind: str, X: Array, count: int, rng: np.random.Generator) -> Rule:
         nodes = fit_rule(X, count, rule=kind, seed=rng).nodes * growth / 2
         nodes = np.vstack([np.zeros(dim), nodes])
     return Rule(nodes, np.ones(len(nodes)))
+
+
+def columnwise_frequencies(X: Array, count: int) -> Array:
+    """[count, D] frequencies in geometric steps, in radians per standard deviation.
+
+    They run from one radian to a quarter turn in the column's typical gap. Where values repeat, as
+    days do, that is the gap between neighbours. Elsewhere it is the width of a bin of 500 rows,
+    since a faster wave could only fit noise.
+
+    :param X: [N, D], with no constant column.
+    :param count: how many each column gets.
+    """
+    tops = []
+    for column in X.T:
+        marks = np.unique(column)
+        if len(marks) > max(len(column) / ROWS_PER_VALUE, MIN_BINS):
+            shares = np.linspace(0, 1, max(len(column) // ROWS_PER_BIN, MIN_BINS))
+            marks = np.unique(np.quantile(column, shares, method="nearest"))
+        tops.append(np.pi / 2 * column.std() / np.median(np.diff(marks)))
+    return np.geomspace(1, np.clip(tops, 2, MAX_FREQUENCY), count)

@@ -48,6 +48,7 @@ def dense_grid(dim: int, size: int | Sequence[int]) -> Rule:
 
     :param dim: the number of columns.
     :param size: the number of nodes in each column, or one such number per column.
+    :return: a rule with positive weights that sum to 1.
     """
     dim = check_count(dim, "dim")
     sizes = [check_count(s, "size") for s in (size if np.iterable(size) else [size] * dim)]
@@ -110,6 +111,7 @@ def sparse_grid(dim: int, level: int, growth: str = "linear") -> Rule:
     :param dim: the number of columns.
     :param level: the rule is exact for polynomials of total degree 2·level + 1.
     :param growth: "linear" for levels of 1, 2, 3… nodes, or "odd" for 1, 3, 5…
+    :return: a rule whose weights sum to 1.
     """
     dim, level = check_count(dim, "dim"), check_count(level, "level", 0)
     if growth not in GROWTH_STEPS:
@@ -138,6 +140,7 @@ def subsampled_grid(
     :param size: the nodes in each column of the dense grid, which is never built.
     :param level: draw from the sparse grid of this level instead. Those draws keep their signs.
     :param seed: an integer or a NumPy generator.
+    :return: a rule of at most `num_nodes` nodes.
     """
     check_size(check_count(num_nodes, "num_nodes"), check_count(dim, "dim"), "This rule")
     rng = np.random.default_rng(seed)
@@ -159,6 +162,7 @@ def error_bound(degree: int, diameter: float) -> float:
 
     :param degree: R, the even degree to which the rule is exact. Grids have it as `.degree`.
     :param diameter: the largest |x − y|, in lengthscales.
+    :return: the bound, where the kernel's variance is 1.
     """
     if check_count(degree, "degree", 2) % 2 or not 0 <= diameter < np.inf:
         raise ValueError(f"Need an even degree and a finite diameter ≥ 0: {degree}, {diameter}.")
@@ -179,6 +183,7 @@ def size_for_error(error: float, diameter: float) -> RuleSize:
 
     :param error: the largest kernel error to allow, between 0 and 1.
     :param diameter: the largest |x − y|, in lengthscales.
+    :return: the `degree` R, the `size` for `dense_grid`, and the `level` for `sparse_grid`.
     """
     if not (0 < error < 1 and 0 <= diameter < np.inf):
         raise ValueError(f"Need 0 < error < 1 and a finite diameter ≥ 0: {error}, {diameter}.")

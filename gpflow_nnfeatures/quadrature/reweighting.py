@@ -11,7 +11,7 @@ from scipy import linalg, optimize
 from ..inputs import Array, Seed, as_matrix, check_count
 from .rule import Rule, RuleUnavailable
 from .sampling import random_nodes
-from .spectra import GAUSSIAN, Spectrum
+from .spectrum import GAUSSIAN, Spectrum
 
 MAX_REWEIGHTED_NODES = 1024
 MAX_POOL = 4 * MAX_REWEIGHTED_NODES
@@ -34,6 +34,7 @@ def reweighted_grid(
     :param spectrum: that of the kernel. The default is the squared exponential's.
     :param pool: any rule. By default, at least four times as many nodes drawn from the spectrum.
     :param seed: an integer or a NumPy generator.
+    :return: a rule of at most `num_nodes` nodes.
     """
     differences = as_matrix(differences, "differences")
     dim = differences.shape[1]

@@ -1,4 +1,4 @@
-"""A rule, the kernel that it stands for, and its feature map."""
+"""A rule: a few weighted frequencies, whose sinusoids stand in for a stationary kernel."""
 
 from dataclasses import dataclass, field, replace
 from math import log10
@@ -6,7 +6,7 @@ from math import log10
 import numpy as np
 
 from ..inputs import Array, as_floats, row_keys
-from .spectra import GAUSSIAN, Spectrum
+from .spectrum import GAUSSIAN, Spectrum
 
 MAX_NODES = 1_000_000
 MAX_COORDINATES = 100_000_000
@@ -42,6 +42,7 @@ class Rule:
 
     @property
     def num_features(self) -> int:
+        """A cosine for each node, and a sine for each but the origin."""
         return len(self.nodes) + int(self.has_sine.sum())
 
     def merged(self) -> "Rule":
@@ -59,9 +60,10 @@ class Rule:
         return replace(self, nodes=nodes, weights=weights[weights != 0])
 
     def kernel(self, differences: Array) -> Array:
-        """The approximate kernel, as [N]. Weights keep their signs.
+        """The kernel that the rule gives. Weights keep their signs.
 
         :param differences: x − y, as [N, D], in lengthscales.
+        :return: [N].
         """
         differences = as_floats(differences, "differences")
         blocks = np.array_split(differences, 1 + len(differences) * len(self.nodes) // 2**21)
@@ -75,6 +77,7 @@ class Rule:
         :param column: the column in which the rows differ.
         :param distances: by how many lengthscales, as [N].
         :param spectrum: that of the true kernel.
+        :return: [N]: the rule's kernel less the true one.
         """
         along = replace(self, nodes=self.nodes[:, [column]]).kernel(distances[:, None])
         return along - spectrum.kernel(distances)
@@ -84,6 +87,7 @@ class Rule:
 
         :param differences: x − y, as [N, D], in lengthscales.
         :param spectrum: that of the true kernel.
+        :return: the error, where the kernel's variance is 1.
         """
         exact = spectrum.kernel(np.linalg.norm(differences, axis=1))
         return float(np.sqrt(np.mean((self.kernel(differences) - exact) ** 2)))
@@ -99,11 +103,12 @@ class Rule:
         return np.sqrt(np.concatenate([self.weights, self.weights[self.has_sine]]))
 
     def features(self, X: Array, scale: float = 1.0, out: Array | None = None) -> Array:
-        """√weights·cos(nodes·x), and then the sines, as [..., num_features].
+        """√weights·cos(nodes·x), and then the sines, whose inner products are the rule's kernel.
 
         :param X: [..., D].
         :param scale: the factor that turns X into lengthscales.
         :param out: an array to write the result to.
+        :return: [..., num_features].
         """
         if out is None:
             X = as_floats(X)

@@ -8,7 +8,7 @@ from scipy.stats import qmc
 
 from ..inputs import Array, Seed, check_count
 from .rule import Rule, RuleUnavailable, check_size
-from .spectra import GAUSSIAN, Spectrum
+from .spectrum import GAUSSIAN, Spectrum
 
 GAPS = (2.0, 3.0, 4.5, 6.5, 10.0, 20.0)  # To try between data and their repeat, in lengthscales.
 
@@ -23,6 +23,7 @@ def equispaced_grid(periods: Array, num_nodes: int, spectrum: Spectrum = GAUSSIA
         must exceed the data's extent by a few.
     :param num_nodes: how many, counting ±ω as one.
     :param spectrum: that of the kernel. The default is the squared exponential's.
+    :return: a rule of `num_nodes` nodes, the origin first.
     """
     periods = np.atleast_1d(np.asarray(periods, float))
     if periods.ndim != 1 or not np.all((periods > 0) & np.isfinite(periods)):
@@ -96,6 +97,7 @@ def random_nodes(
     :param spectrum: that of the kernel. The default is the squared exponential's.
     :param method: "random", "orthogonal" for blocks of orthogonal directions, or "sobol".
     :param seed: an integer or a NumPy generator.
+    :return: a rule whose weights are all 1/num_nodes.
     """
     check_size(check_count(num_nodes, "num_nodes"), check_count(dim, "dim"), "This rule")
     rng = np.random.default_rng(seed)

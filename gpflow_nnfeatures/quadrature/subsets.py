@@ -16,6 +16,7 @@ def check_subsets(subsets: Any, num_columns: int | None = None) -> Subsets:
 
     :param subsets: lists of columns.
     :param num_columns: how many there are, if that is known.
+    :return: the same subsets, in the same order.
     """
     if not np.iterable(subsets) or not (subsets := list(subsets)):
         raise ValueError("subsets must hold at least one list of columns, such as [[0], [1, 2]].")
@@ -54,6 +55,7 @@ def image_patches(
     :param image_shape: (height, width) or (height, width, channels). A patch has all channels.
     :param patch_shape: (height, width), or one number for both.
     :param stride: the step between patches, in pixels.
+    :return: a tuple of column numbers for each patch, row by row.
     """
     patch: list[Any] = list(patch_shape) if np.iterable(patch_shape) else [patch_shape] * 2
     if len(image_shape) not in (2, 3) or len(patch) != 2:
@@ -77,5 +79,6 @@ def sliding_windows(length: int, width: int, stride: int = 1, channels: int = 1)
     :param width: the number of steps in a window.
     :param stride: the number of steps between windows.
     :param channels: the number of values at each step.
+    :return: a tuple of column numbers for each window.
     """
     return image_patches((length, 1, channels), (width, 1), stride)

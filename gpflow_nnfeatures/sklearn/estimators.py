@@ -54,13 +54,14 @@ class _NeuronGP(BaseEstimator):
         self.progress = progress
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
-        """Fit to a table as it is, and return this estimator.
+        """Fit to a table as it is.
 
         :param X: a DataFrame, an array or a list of rows. Columns may hold numbers, booleans, text,
             categories, dates or durations. Missing and infinite values are both holes.
         :param y: a target for each row, with none missing.
         :param sample_weight: how much each row counts. A weight of 2 is the same as a second copy
             of the row, and a weight of 0 as leaving it out.
+        :return: this estimator.
         """
         if not (isinstance(self.effort, Real) and 0 < float(self.effort) < np.inf):
             raise ValueError(f"effort must be a positive number, not {self.effort!r}.")
@@ -203,6 +204,7 @@ class NeuronGPRegressor(RegressorMixin, _NeuronGP):
         :param X: a table with the columns given to `fit`.
         :param return_std: whether to return the standard deviation of y too, which includes its
             noise. About 95% of new targets lie within 1.96 of those from the mean.
+        :return: the means [rows], or the pair of means and standard deviations.
         """
         batches = self._batches(X)
         if not return_std:
@@ -231,13 +233,14 @@ class NeuronGPRegressor(RegressorMixin, _NeuronGP):
         return partial(self._averaged, moments, join=mixed)
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
-        """[rows, n_samples] draws of y, with its noise.
+        """Draws of y, with its noise.
 
         Each block of 1,024 rows is drawn jointly. Blocks are independent, to keep memory flat.
 
         :param X: a table with the columns given to `fit`.
         :param n_samples: how many draws each row gets.
         :param random_state: an integer, a `RandomState`, or None for other draws each time.
+        :return: [rows, n_samples].
         """
         batches, rng = self._batches(X, JOINT_ROWS), check_random_state(random_state)
         latent, draws = self._latent(), []
@@ -298,9 +301,10 @@ class NeuronGPClassifier(ClassifierMixin, _NeuronGP):
         return exact.fit_classes(Z, indicators, weights, self.effort, tick)
 
     def predict_proba(self, X: Any) -> Array:
-        """[rows, classes] probabilities, in the order of `classes_`.
+        """The probability of each class.
 
         :param X: a table with the columns given to `fit`.
+        :return: [rows, classes], in the order of `classes_`.
         """
         batches, latent = self._batches(X), self._latent()
 
@@ -316,6 +320,7 @@ class NeuronGPClassifier(ClassifierMixin, _NeuronGP):
         """The likeliest label of each row.
 
         :param X: a table with the columns given to `fit`.
+        :return: [rows], with labels from `classes_`.
         """
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]

@@ -15,8 +15,8 @@ import tensorflow as tf
 from scipy.special import softmax
 
 from ..inputs import Array
-from ..kernels.base import fixed
 from ..networks.calibration import misfit
+from ..parameters import fixed
 
 ROUNDING = 1e-3  # of the rough kernel's peak, in lengthscales
 # A prior ties the lengthscales to their mean. Without it, wide tables overfit.

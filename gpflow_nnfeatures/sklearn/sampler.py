@@ -55,6 +55,12 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         self.subsets = subsets
 
     def fit(self, X: Any, y: Any = None) -> "QuadratureSampler":
+        """Choose the nodes that suit the spread of the rows.
+
+        :param X: [N, D], dense or sparse.
+        :param y: unused.
+        :return: this transformer.
+        """
         X = validate_data(self, _unmasked(X), **ACCEPTED)
         share = total = check_count(self.n_components, "n_components")
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
@@ -100,6 +106,11 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         return 1 / (width * float(variance)) if variance > 0 else 1.0
 
     def transform(self, X: Any) -> Array:
+        """The features of each row.
+
+        :param X: [N, D], dense or sparse.
+        :return: [N, n_components], in float32 if X is.
+        """
         check_is_fitted(self)
         X = validate_data(self, _unmasked(X), reset=False, **ACCEPTED)
         Z = np.empty((X.shape[0], self._n_features_out), X.dtype)

@@ -12,7 +12,7 @@ likelihoods, `observations` and `passes` repeat the sums with weights. `subsets`
 terms before a fit, and `additive` reads them after it.
 """
 
-from ..kernels.fitted_nodes import BudgetWarning
+from ..kernels.fourier.fitted_nodes import BudgetWarning
 from .additive import predict_terms
 from .fit import collect_statistics, fit_streaming
 from .statistics import Statistics

@@ -9,7 +9,7 @@ import tensorflow as tf
 from ..batches import in_batches
 from ..inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
 from ..inputs import Array, as_days, check_count
-from ..kernels.quadrature import QuadratureKernel
+from ..kernels.fourier.kernel import QuadratureKernel
 from ..models import FittedSVGP, on_matrices
 
 
@@ -47,11 +47,12 @@ def predict_terms(
         average over them is taken off. The data fix only the sum of the terms' levels, so without
         this the doubt about a level can hide what is known of the shape.
     :param output: which column of Y.
+    :return: the `name`, `columns`, `mean` [N] and `variance` [N] of each term.
     """
     kernel, mean, root = _weights(model, output)
-    basis, measure = kernel.basis, kernel.measure()
+    basis, structure = kernel.basis, kernel.structure()
     terms = basis.terms[basis.feature_nodes]
-    members = [np.flatnonzero(terms == term) for term in range(len(measure.terms))]
+    members = [np.flatnonzero(terms == term) for term in range(len(structure.terms))]
     covariances = [root[index] @ root[index].T for index in members]
     centre = 0.0
     if centre_on is not None:
@@ -74,7 +75,7 @@ def predict_terms(
     means, variances = map(np.transpose, in_batches(moments, rows_of(model, X)))
     return [
         TermPosterior(term.name, tuple(np.flatnonzero(sees).tolist()), *each)
-        for term, sees, *each in zip(measure.terms, basis.sees, means, variances, strict=True)
+        for term, sees, *each in zip(structure.terms, basis.sees, means, variances, strict=True)
     ]
 
 

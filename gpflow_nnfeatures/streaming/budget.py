@@ -11,9 +11,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from ..inputs import Array
-from ..kernels.fitted_nodes import BudgetWarning
-from ..kernels.fourier_basis import FourierBasis
-from ..kernels.spectral import SpectralMeasure
+from ..kernels.fourier.basis import FourierBasis
+from ..kernels.fourier.fitted_nodes import BudgetWarning
+from ..kernels.fourier.structure import Structure
 from .copies import hashes
 from .evidence import Fit, posterior
 from .rows import Rows
@@ -86,11 +86,11 @@ def report_missed_detail(basis: FourierBasis, missed: MissedDetail | None) -> No
         )
 
 
-def check_weakest_features(statistics: Statistics, fit: Fit, measure: SpectralMeasure) -> None:
+def check_weakest_features(statistics: Statistics, fit: Fit, structure: Structure) -> None:
     """If the nodes suit the learned lengthscales, those of least weight have nothing left to do."""
     basis = statistics.basis
     # Linear, Constant and Cosine have all the features that they could use.
-    could_grow = measure.has_lengthscale.any(1)[basis.terms[basis.feature_nodes]]
+    could_grow = structure.has_lengthscale.any(1)[basis.terms[basis.feature_nodes]]
     is_exact = fit.noise <= NEGLIGIBLE * statistics.squares.mean() / statistics.count
     if is_exact or not could_grow.any():
         return

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.linalg.blas import dsyrk, dtrmm
 
 from ..inputs import Array
-from ..kernels.fourier_basis import FourierBasis
+from ..kernels.fourier.basis import FourierBasis
 from .rows import Rows
 from .sinusoids import sinusoid_blocks
 from .tables import cross_products, pair_forms, tabulate

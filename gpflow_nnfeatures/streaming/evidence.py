@@ -79,11 +79,11 @@ class Evidence:
 
     def __init__(self, statistics: Statistics, prior: Prior) -> None:
         self.statistics, self.prior, self.basis = statistics, prior, statistics.basis
-        self.weights = NodeWeights(prior.measure, self.basis)
+        self.weights = NodeWeights(prior.structure, self.basis)
         self.feature_nodes = self.basis.feature_nodes
 
     def __call__(self, theta: Array) -> Fit:
-        measure = self.prior.measure
+        structure = self.prior.structure
         log_weights, slopes = (each[self.feature_nodes] for each in self.weights(theta))
         outputs, count = len(self.statistics.mean), self.statistics.count
         floors = NOISE_FLOOR * self.statistics.weight * np.exp(self.weights.log_variances(theta))
@@ -91,8 +91,8 @@ class Evidence:
         fit = posterior(self.statistics, log_weights, noise)
 
         # Raising the noise scales the whole covariance of y, and lowers each weight within it.
-        shares = (measure.has_variance * floors[:, None]).ravel()
-        scaling = np.bincount(measure.variances.ravel(), shares, len(theta)) / noise
+        shares = (structure.has_variance * floors[:, None]).ravel()
+        scaling = np.bincount(structure.variances.ravel(), shares, len(theta)) / noise
         scaling[-1] = np.exp(theta[-1]) / noise
         slopes -= scaling
 
@@ -109,14 +109,14 @@ class Evidence:
 
     def search_space(self, ranks: Array | int = 0) -> Array:
         """The start, the least and the greatest θ. A term of higher rank [T] starts longer."""
-        measure, given, statistics = self.prior.measure, self.prior.given, self.statistics
+        structure, given, statistics = self.prior.structure, self.prior.given, self.statistics
         sums, counts = np.zeros((len(given), 3)), np.zeros(len(given))
 
         def propose(index: Any, *columns: Array | float) -> None:
             np.add.at(sums, index, np.log(np.stack(np.broadcast_arrays(*columns), -1)))
             np.add.at(counts, index, 1)
 
-        spread, num_terms = np.mean(statistics.squares) / statistics.weight, len(measure.terms)
+        spread, num_terms = np.mean(statistics.squares) / statistics.weight, len(structure.terms)
         # Unless both x and y vary, the evidence would drive the variances to zero, and the model
         # would be sure of rows unlike any it has seen. One row gives only a size, and no noise.
         if spread and (self.basis.sees & (self.basis.lower < self.basis.upper)).any():
@@ -126,32 +126,32 @@ class Evidence:
             size = np.mean(statistics.mean**2) if statistics.count == 1 else 0
             spread = spread or np.maximum(variances.sum(), size)
             variances *= spread / variances.sum()
-        places = np.unique(measure.variances[measure.has_variance > 0])
+        places = np.unique(structure.variances[structure.has_variance > 0])
         start = self.prior.with_variances(given, np.log(variances) - self.weights.log_sizes)
         propose(places, *np.outer([1, *room], np.exp(start[places])))
         noises = (1 / 4, 1e-10, 10) if statistics.count > 1 else (1 / 4,) * 3
         propose(-1, *spread * statistics.weight / statistics.count * np.array(noises))
-        factors = [factor for term in measure.terms for factor in term.stationary + term.cycles]
+        factors = [factor for term in structure.terms for factor in term.stationary + term.cycles]
         propose(np.array([f.alpha for f in factors if f.alpha is not None], int), 2.0, 0.1, 1e3)
         propose(*self._lengthscale_ranges(np.broadcast_to(ranks, num_terms)))
         return np.clip(np.where(counts, sums.T / np.maximum(counts, 1), given), *self.prior.limits)
 
     def _lengthscale_ranges(self, ranks: Array) -> tuple[Array, ...]:
         """Their places, and for each its start, least and greatest value."""
-        measure, basis, bandwidths = self.prior.measure, self.basis, self.basis.bandwidths
+        structure, basis, bandwidths = self.prior.structure, self.basis, self.basis.bandwidths
         # Periodic measures its lengthscale along π·x/period, where harmonic k has frequency 2k.
-        bandwidths[:, measure.num_columns :] *= 2
-        spans = np.c_[basis.upper - basis.lower + basis.margins, np.pi * measure.has_cycle]
-        resolved = (bandwidths > 0) & measure.has_lengthscale
+        bandwidths[:, structure.num_columns :] *= 2
+        spans = np.c_[basis.upper - basis.lower + basis.margins, np.pi * structure.has_cycle]
+        resolved = (bandwidths > 0) & structure.has_lengthscale
         # Start short, where every node has weight: from a long start, fine detail looks like noise.
         finest = 1 / (bandwidths * np.sqrt(resolved.sum(1, keepdims=True)))[resolved]
         start, span = finest * 4.0 ** (1 + ranks[np.nonzero(resolved)[0]]), spans[resolved]
         least, most = np.minimum(finest / 2, span), 100 * np.maximum(span, finest)
-        return measure.lengthscales[resolved], np.minimum(start, span), least, most
+        return structure.lengthscales[resolved], np.minimum(start, span), least, most
 
     def maximise(self, tolerance: float = TOLERANCE, start: Array | None = None) -> Fit:
         """The best θ in the search space."""
-        if start is not None or not (twins := self.prior.measure.twins()).any():
+        if start is not None or not (twins := self.prior.structure.twins()).any():
             return self._maximise(tolerance, start, 0)
         # Terms on the same axes must start apart, or they would move as one. Either may be longer.
         fits = [self._maximise(tolerance, None, twins.sum(axis)) for axis in (1, 0)]

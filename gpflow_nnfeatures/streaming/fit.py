@@ -1,4 +1,4 @@
-"""From rows or statistics to an SVGP."""
+"""`fit_streaming` and `collect_statistics`: the steps from rows, or from saved sums, to an SVGP."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,8 +13,8 @@ from scipy import linalg
 
 from ..inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
 from ..inputs import Array, Seed, check_count
-from ..kernels.fourier_basis import FourierBasis
-from ..kernels.quadrature import QuadratureKernel, check_terms
+from ..kernels.fourier.basis import FourierBasis
+from ..kernels.fourier.kernel import QuadratureKernel, check_terms
 from ..models import FittedSVGP
 from .budget import check_weakest_features, report_missed_detail
 from .chunks import Source
@@ -66,6 +66,7 @@ def fit_streaming(
     :param seed: of the subsample from which the nodes are chosen.
     :param progress: show a bar once a pass has taken two seconds.
     :param max_passes: after this many weighted passes without convergence, raise a RuntimeError.
+    :return: a trained SVGP, which takes raw X and predicts in the units of Y.
     """
     if isinstance(client, Likelihood):  # Without Dask, it is the natural fourth argument.
         client, likelihood = None, client
@@ -104,6 +105,7 @@ def collect_statistics(
     :param bounds: (lower, upper), each a number or date per column, to leave room for later rows.
     :param seed: of the subsample from which the nodes are chosen.
     :param progress: show a bar once a pass has taken two seconds.
+    :return: sums whose size depends on `num_features`, and not on the number of rows.
     """
     return _collect(Source(data, client, progress), kernel, num_features, bounds, seed)[0]
 
@@ -142,14 +144,14 @@ def _fit_passes(
     )
     sites = replace(belief.sites, target_names=survey.columns.Y)
     report_missed_detail(sites.basis, missed)
-    check_weakest_features(sites, belief.fit, prior.measure)
+    check_weakest_features(sites, belief.fit, prior.structure)
     likelihood = observations.fitted(belief.scale)
     return _model(sites, prior, [belief.fit], likelihood, observations.support)
 
 
 def _prior_for_rows(kernel: Kernel, num_features: int, survey: Survey) -> Prior:
     prior = Prior.of(kernel, (survey.lower + survey.upper) / 2)
-    if 3 * (num_terms := len(prior.measure.terms)) > MAX_FEATURES:
+    if 3 * (num_terms := len(prior.structure.terms)) > MAX_FEATURES:
         raise ValueError(
             f"The kernel has {num_terms:,} terms, and {MAX_FEATURES:,} features serve at most "
             f"{MAX_FEATURES // 3:,}. Use fewer subsets."
@@ -159,9 +161,11 @@ def _prior_for_rows(kernel: Kernel, num_features: int, survey: Survey) -> Prior:
 
 def _prior_for_basis(kernel: Kernel, basis: FourierBasis) -> Prior:
     prior = Prior.of(kernel, basis.centre)
-    if len(prior.measure.terms) != len(basis.margins):  # As when a QuadratureKernel made the basis.
+    if len(prior.structure.terms) != len(
+        basis.margins
+    ):  # As when a QuadratureKernel made the basis.
         prior = Prior.of(kernel, basis.centre, with_trends=False)
-    check_terms(prior.measure, basis)
+    check_terms(prior.structure, basis)
     if np.any(np.abs(prior.pivots - basis.pivots) > 1e-6 * (basis.upper - basis.lower)):
         raise ValueError("These nodes were made for another Trend. Pass the kernel that made them.")
     return with_periods_of(basis, prior)
@@ -178,7 +182,7 @@ def _gaussian_model(statistics: Statistics, prior: Prior, noise_limits: Array) -
         fits.append(
             Evidence(own, prior.with_noise(least[output], most[output])).maximise(tolerance)
         )
-        check_weakest_features(own, fits[-1], prior.measure)
+        check_weakest_features(own, fits[-1], prior.structure)
     noises = np.where(least < most, [fit.noise for fit in fits], np.exp(least))
     # The default bound of 1e-6 would be too high for targets in small units.
     likelihood = Gaussian(np.squeeze(noises), variance_lower_bound=0.0)
@@ -203,7 +207,6 @@ def _model(
         mean_function=gpflow.functions.Constant(statistics.mean),
         q_mu=np.hstack([fit.posterior.mean for fit in fits]),
         q_sqrt=np.stack([_lower_factor(fit.posterior.inverse_factor) for fit in fits]),
-        num_latent_gps=len(fits),
         num_data=round(statistics.count),
     )
 

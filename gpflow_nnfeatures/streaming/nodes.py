@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..inputs import Array
-from ..kernels.fitted_nodes import check_budget
-from ..kernels.fourier_basis import FourierBasis, monomial_sizes
+from ..kernels.fourier.basis import FourierBasis, monomial_sizes
+from ..kernels.fourier.fitted_nodes import check_budget
 from ..quadrature import Matern
 from .budget import MissedDetail, Walk, missed_detail, walks_through
 from .design import Design
@@ -45,7 +45,7 @@ class Search:
 
     def __init__(self, survey: Survey, prior: Prior, num_features: int) -> None:
         # The outputs share the nodes, so each must count alike, whatever its units.
-        rows, measure = survey.rows, prior.measure
+        rows, structure = survey.rows, prior.structure
         Y = rows.Y - rows.mean
         weights = rows.weights / rows.weights.mean()
         spreads = weights @ Y**2 / len(Y)
@@ -54,18 +54,18 @@ class Search:
         self.survey = replace(survey, rows=replace(rows, Y=Y, weights=weights))
         self.prior = prior.with_noise(*prior.limits[:, -1] - np.log(rows.weights.mean()))
         self.num_features = num_features
-        self.least = check_budget(num_features, measure).sum()
+        self.least = check_budget(num_features, structure).sum()
         # Periodic measures its lengthscale along π·x/period, so a cycle is π long.
-        extents = np.r_[survey.extent, np.full(len(measure.cycles), np.pi)]
-        self.varying = measure.has_lengthscale & (extents > 0)
+        extents = np.r_[survey.extent, np.full(len(structure.cycles), np.pi)]
+        self.varying = structure.has_lengthscale & (extents > 0)
         self.terms, self.axes = np.nonzero(self.varying)
-        self.lengthscales = measure.lengthscales[self.varying]
+        self.lengthscales = structure.lengthscales[self.varying]
         self.log_extents = np.log(extents[self.axes])
 
     def guess(self, cells: Array | int) -> Plan:
         """With this many lengthscales along each axis, and an equal variance for each term."""
         prior, survey, num_terms = self.prior, self.survey, len(self.varying)
-        sizes = monomial_sizes(prior.measure.powers, prior.pivots, survey.lower, survey.upper)
+        sizes = monomial_sizes(prior.structure.powers, prior.pivots, survey.lower, survey.upper)
         theta = prior.with_variances(prior.given, np.log(self.spread / num_terms / sizes**2))
         # Slightly uneven, or rounding would choose among tied nodes, and units would matter.
         uneven = np.linspace(0, 1e-3, len(self.axes))
@@ -105,16 +105,18 @@ class Search:
         Then the given lengthscales decide. If those are equal, a Matérn kernel takes the long
         scales from a smooth one, which would fit as well and be far too sure of its forecasts.
         """
-        places, measure = slice(len(self.survey.lower)), self.prior.measure
-        given = np.sum(self.prior.given[measure.lengthscales[:, places]] * measure.is_windowed, 1)
-        is_matern = np.array([isinstance(kind, Matern) for kind in measure.kinds[:, 0]])
+        places, structure = slice(len(self.survey.lower)), self.prior.structure
+        given = np.sum(
+            self.prior.given[structure.lengthscales[:, places]] * structure.is_windowed, 1
+        )
+        is_matern = np.array([isinstance(kind, Matern) for kind in structure.kinds[:, 0]])
         given += 1e-3 * is_matern
         wanted = twins.T if np.sum(twins * (given[:, None] - given)) < -1e-6 else twins
         other = self.improved(best_of(self.staggered(wanted.T), self.first_trial()))[0]
         # The other terms may have found better parts there, so exchange only those of the twins.
-        theta, variances = other.fit.theta.copy(), measure.log_variances(other.fit.theta)
+        theta, variances = other.fit.theta.copy(), structure.log_variances(other.fit.theta)
         for pair in np.argwhere(wanted):
-            own = measure.lengthscales[pair][:, np.flatnonzero(measure.is_windowed[pair[0]])]
+            own = structure.lengthscales[pair][:, np.flatnonzero(structure.is_windowed[pair[0]])]
             if theta[own[0]].sum() < theta[own[1]].sum():
                 theta[own], variances[pair] = theta[own[::-1]], variances[pair[::-1]]
         plan = other.plan._replace(
@@ -131,7 +133,7 @@ class Search:
 
     @cached_property
     def walks(self) -> list[Walk]:
-        fundamentals = self.prior.measure.fundamentals(self.prior.periods)
+        fundamentals = self.prior.structure.fundamentals(self.prior.periods)
         return walks_through(self.survey, fundamentals, self.varying)
 
     def review(self, trial: Trial) -> tuple[Plan, MissedDetail | None]:
@@ -173,7 +175,7 @@ class Search:
         return best, plan, missed
 
     def first_fit(self) -> Trial:
-        twins = self.prior.measure.twins()
+        twins = self.prior.structure.twins()
         return self._with_parts_assigned(twins) if twins.any() else self.first_trial()
 
     def choose(self, hint: Array | None = None) -> tuple[Plan, MissedDetail | None]:
@@ -186,7 +188,7 @@ class Search:
             best, plan, missed = self.improved(self.attempt(plan, theta))
         # The last fit is more thorough, and may find a longer lengthscale. Rehearse it where the
         # subsample is all there is, and where terms on the same axes can swap their parts.
-        safe, is_rehearsed = plan, self.survey.is_whole or self.prior.measure.twins().any()
+        safe, is_rehearsed = plan, self.survey.is_whole or self.prior.structure.twins().any()
         for _ in range(MAX_ROUNDS * int(is_rehearsed)):
             trial = self.attempt(plan, None if hint is None else plan.theta, is_quick=False)
             if _has_lost_signal(trial, best):

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.linalg.lapack import dlauum
 
 from ..inputs import Array
-from ..kernels.fourier_basis import FourierBasis
+from ..kernels.fourier.basis import FourierBasis
 from .budget import MissedDetail
 from .chunks import Chunk, Source
 from .copies import Tally, hashes, sample_size

@@ -10,8 +10,8 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from ..inputs import Array
-from ..kernels.fitted_nodes import check_budget
-from ..kernels.fourier_basis import FourierBasis
+from ..kernels.fourier.basis import FourierBasis
+from ..kernels.fourier.fitted_nodes import check_budget
 from .evidence import Evidence, posterior
 from .nodes import Search, Trial
 from .prior import Prior, log_limits
@@ -26,10 +26,10 @@ CONVINCING = 4.0  # Nats. A period is often known exactly, and a subsample must 
 
 
 def refine_periods(survey: Survey, prior: Prior, num_features: int) -> Prior:
-    measure = prior.measure
-    _check_phases(survey, measure.fundamentals(prior.periods))
-    budget = min(num_features, max(NUM_FEATURES, check_budget(num_features, measure).sum()))
-    for parameter, places in measure.periods.parameters:
+    structure = prior.structure
+    _check_phases(survey, structure.fundamentals(prior.periods))
+    budget = min(num_features, max(NUM_FEATURES, check_budget(num_features, structure).sum()))
+    for parameter, places in structure.periods.parameters:
         for place, limits in zip(places, log_limits(parameter).T, strict=True):
             if limits[0] < limits[1]:
                 prior = _refined(survey, prior, budget, place, limits)
@@ -38,15 +38,15 @@ def refine_periods(survey: Survey, prior: Prior, num_features: int) -> Prior:
 
 def _refined(survey: Survey, prior: Prior, budget: int, place: int, limits: Array) -> Prior:
     """The period at `place` is scaled, and stays within its log `limits`."""
-    measure, period = prior.measure, prior.periods[place]
+    structure, period = prior.structure, prior.periods[place]
 
     def faster(factor: float) -> Prior:
         return prior._replace(
             periods=prior.periods / factor ** (np.arange(len(prior.periods)) == place)
         )
 
-    whole = measure.fundamentals(prior.periods)
-    own = measure.fundamentals(faster(2).periods) - whole
+    whole = structure.fundamentals(prior.periods)
+    own = structure.fundamentals(faster(2).periods) - whole
     whole, own = whole[own.any(1)][0], own[own.any(1)][0]
     if not (cycles := np.abs(own) @ survey.extent / (2 * np.pi)):
         return prior
@@ -62,7 +62,7 @@ def _refined(survey: Survey, prior: Prior, budget: int, place: int, limits: Arra
         peak, trial = 1.0, given
 
     def statistics_at(factor: float) -> Statistics:
-        fundamentals = measure.fundamentals(faster(factor).periods)
+        fundamentals = structure.fundamentals(faster(factor).periods)
         basis = replace(trial.statistics.basis, fundamentals=fundamentals)
         return Statistics.of_rows(basis, search.survey.rows)
 
@@ -109,10 +109,10 @@ def _check_phases(survey: Survey, fundamentals: Array) -> None:
 
 def with_periods_of(basis: FourierBasis, prior: Prior) -> Prior:
     """The prior with the periods at which statistics were taken, if its own may move that far."""
-    measure, periods = prior.measure, prior.periods.copy()
-    for cycle, frequency in zip(measure.cycles, basis.fundamentals, strict=True):
+    structure, periods = prior.structure, prior.periods.copy()
+    for cycle, frequency in zip(structure.cycles, basis.fundamentals, strict=True):
         periods[cycle.periods] = 2 * np.pi / frequency[cycle.columns]
-    for parameter, places in measure.periods.parameters:
+    for parameter, places in structure.periods.parameters:
         (least, most), found = log_limits(parameter), np.log(np.abs(periods[places]))
         is_near = np.abs(prior.periods[places] / periods[places] - 1) <= 1.001 * MAX_CHANGE
         if not np.all(is_near & (found > least - 1e-12) & (found < most + 1e-12)):

@@ -1,6 +1,6 @@
 """The user's kernel as the fit sees it: one vector θ of log hyperparameters, and its limits.
 
-θ is the logarithm of `measure.scales.values()`, with the noise variance last. Periods are not in
+θ is the logarithm of `structure.scales.values()`, with the noise variance last. Periods are not in
 it: they move the nodes, and so are settled before the pass. Reading a GPflow Parameter takes
 longer than a step of a small fit, so each is read once, here, and written once, by `kernel_at`.
 """
@@ -12,10 +12,10 @@ import numpy as np
 from gpflow.kernels import Kernel
 
 from ..inputs import Array
-from ..kernels.anova import parameter_like
-from ..kernels.spectral import SpectralMeasure
-from ..kernels.terms import LINES, Terms
-from ..kernels.trend import Trend
+from ..kernels.dot_product import Trend
+from ..kernels.fourier.structure import Structure
+from ..kernels.fourier.terms import LINES, Terms
+from ..parameters import parameter_like
 
 # Unconstrained values at which a transform shows its range, whichever way it runs.
 PROBES = np.outer([-1, 1], [1e-300, 1, 1e300, np.inf]).ravel()
@@ -24,7 +24,7 @@ PROBES = np.outer([-1, 1], [1e-300, 1, 1e300, np.inf]).ravel()
 class Prior(NamedTuple):
     kernel: Kernel
     """A copy that suits raw columns: see `_working_copy`."""
-    measure: SpectralMeasure
+    structure: Structure
     given: Array
     """The θ to keep wherever the data say nothing, as of a constant column."""
     limits: Array
@@ -35,12 +35,12 @@ class Prior(NamedTuple):
     @classmethod
     def of(cls, kernel: Kernel, centre: Array, with_trends: bool = True) -> "Prior":
         kernel = _working_copy(kernel, centre, with_trends)
-        measure = SpectralMeasure(kernel, len(centre))
-        given = np.append(np.log(measure.scales.values().numpy()), 0.0)
-        ranges = [log_limits(parameter) for parameter, _ in measure.scales.parameters]
-        periods, pivots = measure.periods.values().numpy(), measure.pivot_table().numpy()
+        structure = Structure(kernel, len(centre))
+        given = np.append(np.log(structure.scales.values().numpy()), 0.0)
+        ranges = [log_limits(parameter) for parameter, _ in structure.scales.parameters]
+        periods, pivots = structure.periods.values().numpy(), structure.pivot_table().numpy()
         limits = np.hstack([*ranges, [[-np.inf], [np.inf]]])
-        return cls(kernel, measure, given, limits, periods, pivots)
+        return cls(kernel, structure, given, limits, periods, pivots)
 
     def with_noise(self, least: float, most: float) -> "Prior":
         """The same, with these limits on the log noise variance."""
@@ -48,9 +48,9 @@ class Prior(NamedTuple):
 
     def with_variances(self, theta: Array, log_variances: Array) -> Array:
         """The θ nearest to this one at which the terms have these variances, as far as it may."""
-        measure, slopes = self.measure, np.zeros((len(log_variances), len(theta)))
+        structure, slopes = self.structure, np.zeros((len(log_variances), len(theta)))
         np.add.at(
-            slopes, (np.arange(len(slopes))[:, None], measure.variances), measure.has_variance
+            slopes, (np.arange(len(slopes))[:, None], structure.variances), structure.has_variance
         )
         theta = np.clip(theta, *self.limits)
         is_free, change = slopes.any(0) & (self.limits[0] < self.limits[1]), np.zeros(len(theta))
@@ -61,7 +61,7 @@ class Prior(NamedTuple):
 
     def kernel_at(self, theta: Array) -> Kernel:
         kernel = gpflow.utilities.deepcopy(self.kernel)
-        terms = Terms(kernel, self.measure.num_columns)
+        terms = Terms(kernel, self.structure.num_columns)
         terms.scales.assign(np.exp(theta))
         terms.periods.assign(self.periods)
         return kernel

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..inputs import Array
-from ..kernels.fourier_basis import FourierBasis, basis_of_terms, monomial_sizes
-from ..kernels.lattices import Lattice, correlation, lattice_for
+from ..kernels.fourier.basis import FourierBasis, basis_of_terms, monomial_sizes
+from ..kernels.fourier.lattices import Lattice, correlation, lattice_for
 from ..quadrature import Matern
 from ..quadrature.sampling import GAPS
 from ..quadrature.subsets import share_budget
@@ -46,31 +46,34 @@ class Offer(NamedTuple):
 
 
 def best_lattices(survey: Survey, prior: Prior, plan: Plan) -> FourierBasis:
-    measure, values, extent = prior.measure, np.exp(plan.theta), survey.extent
-    sizes = monomial_sizes(measure.powers, prior.pivots, survey.lower, survey.upper)
-    ratios = np.exp(measure.log_variances(plan.theta) - plan.theta[-1]) * sizes**2
+    structure, values, extent = prior.structure, np.exp(plan.theta), survey.extent
+    sizes = monomial_sizes(structure.powers, prior.pivots, survey.lower, survey.upper)
+    ratios = np.exp(structure.log_variances(plan.theta) - plan.theta[-1]) * sizes**2
     # All rows may reveal a term that the subsample is too small to show.
     signals = survey.count / 2 * (plan.novelty * ratios + 30 / len(survey.rows))
-    least = np.array([term.least_features for term in measure.terms])
-    num_waves, fundamentals = (plan.budget - least.sum()) // 2, measure.fundamentals(prior.periods)
-    varying = measure.is_windowed & (extent > 0)
-    widths = varying.sum(1) + measure.has_lengthscale[:, len(extent) :].sum(1)
+    least = np.array([term.least_features for term in structure.terms])
+    num_waves, fundamentals = (
+        (plan.budget - least.sum()) // 2,
+        structure.fundamentals(prior.periods),
+    )
+    varying = structure.is_windowed & (extent > 0)
+    widths = varying.sum(1) + structure.has_lengthscale[:, len(extent) :].sum(1)
     # A term that once lost all its nodes could never show its worth again.
-    ones = 1 * measure.has_lengthscale.any(1)
+    ones = 1 * structure.has_lengthscale.any(1)
     reserved = share_budget((num_waves + 3 * ones.sum()) // 4, widths, ones) * (widths > 0)
     sure = (least + 1) // 2 + reserved
     # On whole numbers, say, frequencies above π only repeat those below.
     per_step = np.vstack([np.eye(len(extent)), fundamentals]) * survey.grid_steps
 
     def offer(t: int, gap: float) -> Offer:
-        term = measure.terms[t]
+        term = structure.terms[t]
         lattice = lattice_for(term, values, extent, gap, 2 * num_waves + least[t])
         masses, steps = lattice.masses, per_step[lattice.axes]
         is_alias = (np.abs(lattice.points @ steps[:, steps.any(0)]) > 1.000001 * np.pi).any(1)
         worths = signals[t] * masses * np.where(is_alias, 1e-3, 1)
         beyond = signals[t] * np.clip(1 - masses.sum(), 0, len(masses) * masses[-1])
         # Each lengthscale of edge that is correlated across the gap costs a few nats.
-        cells = 1 + (extent / values[measure.lengthscales[t, : len(extent)]])[varying[t]]
+        cells = 1 + (extent / values[structure.lengthscales[t, : len(extent)]])[varying[t]]
         cost = (
             10
             * np.minimum(np.prod(cells) / cells, num_waves).sum()
@@ -116,8 +119,8 @@ def best_lattices(survey: Survey, prior: Prior, plan: Plan) -> FourierBasis:
 def _basis(
     survey: Survey, prior: Prior, values: Array, lattices: list[Lattice], kept: list[Array]
 ) -> FourierBasis:
-    measure, width = prior.measure, len(survey.lower)
-    margins = values[measure.lengthscales] * measure.has_lengthscale  # For constant columns.
+    structure, width = prior.structure, len(survey.lower)
+    margins = values[structure.lengthscales] * structure.has_lengthscale  # For constant columns.
     gaps = np.zeros(margins.shape)
     for t, lattice in enumerate(lattices):
         gaps[t, lattice.axes], margins[t, lattice.axes] = lattice.gaps, lattice.margins
@@ -130,8 +133,8 @@ def _basis(
         lower=survey.lower - slack,
         upper=survey.upper + slack,
         margins=margins[:, :width] - slack * has_gap,
-        fundamentals=measure.fundamentals(prior.periods),
-        powers=measure.powers,
+        fundamentals=structure.fundamentals(prior.periods),
+        powers=structure.powers,
         pivots=prior.pivots,
         names=survey.columns.X,
         dates=survey.columns.dates,

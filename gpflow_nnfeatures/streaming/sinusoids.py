@@ -12,7 +12,7 @@ from operator import imul
 import numpy as np
 
 from ..inputs import Array
-from ..kernels.fourier_basis import FourierBasis, monomials
+from ..kernels.fourier.basis import FourierBasis, monomials
 from ..quadrature.rule import cos_and_sin
 
 BLOCK_SIZE = 2**17  # Entries. A block stays in the cache, and is long enough for BLAS.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..inputs import Array, Names
-from ..kernels.fourier_basis import FourierBasis, basis_of
+from ..kernels.fourier.basis import FourierBasis, basis_of
 from . import storage
 from .chunks import Chunk, Columns, Source
 from .copies import Tally, sample_size
@@ -65,6 +65,7 @@ class Statistics:
         :param basis: the `.basis` of other statistics or of a QuadratureKernel.
         :param client: a `dask.distributed.Client`, whose workers then reduce the chunks.
         :param progress: show a bar once the pass has taken two seconds.
+        :return: statistics that can be added to others with the same basis.
         """
         total = sum_rows(Source(data, client, progress), basis)
         if total is None:
@@ -77,6 +78,7 @@ class Statistics:
 
         :param basis: the nodes.
         :param rows: X, Y and weights as arrays.
+        :return: their sums.
         """
         return cls.of_design(Design(basis, rows))
 
@@ -85,6 +87,7 @@ class Statistics:
         """As `of_rows`.
 
         :param design: a basis at some rows.
+        :return: their sums.
         """
         rows, mean = design.rows, design.rows.mean
         weights, Y = rows.weights, rows.Y - mean
@@ -99,6 +102,7 @@ class Statistics:
         :param data: as for `collect_statistics`, or an iterator of chunks.
         :param client: a `dask.distributed.Client`, whose workers then reduce the chunks.
         :param progress: show a bar once the pass has taken two seconds.
+        :return: the statistics of the old and the new rows together.
         """
         added = sum_rows(
             Source(data, client, progress), self.basis, self.target_names, len(self.mean)
@@ -109,6 +113,7 @@ class Statistics:
         """The sums with every row counted several times, or less than once. They hold no rows.
 
         :param factor: how many times.
+        :return: new statistics.
         """
         sums = {} if factor == 1 else {name: factor * getattr(self, name) for name in _SUMS}
         return replace(self, tally=None, **sums)
@@ -153,6 +158,7 @@ class Statistics:
         """The statistics of one column of Y.
 
         :param column: its position.
+        :return: statistics with one target. They hold no rows.
         """
         sums = {
             name: getattr(self, name)[..., [column]] for name in ("mean", "projections", "squares")
@@ -186,6 +192,7 @@ class Statistics:
         """What `save` wrote, in this release or an earlier one.
 
         :param path: the file's name.
+        :return: the statistics as they were saved.
         """
         found = storage.read(path)
         names, targets = (

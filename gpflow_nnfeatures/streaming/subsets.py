@@ -56,6 +56,7 @@ def choose_subsets(
     :param likelihood: as for `fit_streaming`.
     :param seed: of the subsample.
     :param progress: show a bar once the pass has taken two seconds.
+    :return: lists of one or two column numbers, the single columns first.
     """
     observations, kernel = observations_for(likelihood), kernel or Matern32()
     source, budget = Source(data, client, progress), check_count(num_features, "num_features", 3)
@@ -95,7 +96,7 @@ class _Fit(NamedTuple):
 
     def places(self, subset: Subset) -> Array:
         """Of a term's variance and lengthscales in θ."""
-        term = self.search.prior.measure.terms[self.subsets.index(subset)]
+        term = self.search.prior.structure.terms[self.subsets.index(subset)]
         return np.r_[term.variances, term.stationary[0].lengthscales]
 
     def useful(self) -> list[Subset]:
@@ -118,7 +119,7 @@ def _fit(
         return _Fit(subsets, search, search.improved(search.first_trial())[0])
     plan, new = search.guess(10), last._replace(subsets=subsets, search=search)
     plan.theta[-1] = last.trial.fit.theta[-1]
-    plan.theta[search.prior.measure.variances] = plan.theta[-1] - 4
+    plan.theta[search.prior.structure.variances] = plan.theta[-1] - 4
     for subset in set(subsets) & set(last.subsets):
         plan.theta[new.places(subset)] = last.trial.fit.theta[last.places(subset)]
     first = search.attempt(plan, plan.theta)

@@ -20,7 +20,7 @@ from ..inputs import (
     dates_as_days,
     select_columns,
 )
-from ..kernels.base import require_float64
+from ..tensors import require_float64
 from .chunks import Chunk, Columns, Source
 from .copies import Tally, sample_size
 from .rows import Rows, check_dates

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.sparse import coo_array
 
 from ..inputs import Array
-from ..kernels.fourier_basis import FourierBasis
+from ..kernels.fourier.basis import FourierBasis
 from .rows import Rows
 from .sinusoids import sinusoid_blocks
 

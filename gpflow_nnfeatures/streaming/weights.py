@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..inputs import Array
-from ..kernels.fourier_basis import FourierBasis
-from ..kernels.spectral import SpectralMeasure, log_harmonics
+from ..kernels.fourier.basis import FourierBasis
+from ..kernels.fourier.structure import Structure, log_harmonics
 
 STEP = 1e-4
 
@@ -12,47 +12,47 @@ STEP = 1e-4
 class NodeWeights:
     """As `QuadratureKernel.log_weights`, but for monomials that are divided by their sizes."""
 
-    def __init__(self, measure: SpectralMeasure, basis: FourierBasis) -> None:
-        self.measure, self.basis, self.log_sizes = measure, basis, 2 * np.log(basis.sizes)
-        self.squares, self.dims = measure.density_arguments(basis)
-        self.membership = np.arange(len(measure.terms))[:, None] == basis.terms
+    def __init__(self, structure: Structure, basis: FourierBasis) -> None:
+        self.structure, self.basis, self.log_sizes = structure, basis, 2 * np.log(basis.sizes)
+        self.squares, self.dims = structure.density_arguments(basis)
+        self.membership = np.arange(len(structure.terms))[:, None] == basis.terms
 
     def log_variances(self, theta: Array) -> Array:
         """[T]: of each term, where it is largest in the box."""
-        return self.measure.log_variances(theta) + self.log_sizes
+        return self.structure.log_variances(theta) + self.log_sizes
 
     def __call__(self, theta: Array) -> tuple[Array, Array]:
         """log a as [F], and its derivatives as [F, len(θ)]."""
-        measure, terms = self.measure, self.basis.terms
+        structure, terms = self.structure, self.basis.terms
         log_densities, slopes = self._log_densities(np.exp(theta))
         logits = self.basis.log_volumes + log_densities
-        log_totals = np.full(len(measure.terms), -np.inf)
+        log_totals = np.full(len(structure.terms), -np.inf)
         np.logaddexp.at(log_totals, terms, logits)
         log_shares = logits - log_totals[terms]
         slopes -= ((self.membership * np.exp(log_shares)) @ slopes)[terms]
         nodes = np.arange(len(terms))[:, None]
-        np.add.at(slopes, (nodes, measure.variances[terms]), measure.has_variance[terms])
+        np.add.at(slopes, (nodes, structure.variances[terms]), structure.has_variance[terms])
         return log_shares + self.log_variances(theta)[terms], slopes
 
     def _log_densities(self, values: Array) -> tuple[Array, Array]:
         """The densities are cheap and elementwise, so central differences serve every spectrum."""
-        measure, terms = self.measure, self.basis.terms
+        structure, terms = self.structure, self.basis.terms
         nodes, slopes = np.arange(len(terms))[:, None], np.zeros((len(terms), len(values)))
-        scaled = measure.scaled_squares(values, terms, self.squares)
+        scaled = structure.scaled_squares(values, terms, self.squares)
         q = scaled.sum(-1)
 
         steps = np.reshape([1, 1 + STEP, 1 - STEP], (3, 1, 1))
-        shapes = measure.log_shapes(values, terms, steps * q, self.dims)
+        shapes = structure.log_shapes(values, terms, steps * q, self.dims)
         by_q = (shapes[1] - shapes[2]) / (STEP * np.where(q > 0, q, 1))
-        places = measure.lengthscales[terms, : measure.num_columns]
+        places = structure.lengthscales[terms, : structure.num_columns]
         np.add.at(slopes, (nodes, places), np.sum(by_q[..., None] * scaled, 1))
-        if measure.has_alpha.any():  # With q held, only α is read from the values.
+        if structure.has_alpha.any():  # With q held, only α is read from the values.
             above, below = (
-                measure.log_shapes(s * values, terms, q, self.dims) for s in steps.flat[1:]
+                structure.log_shapes(s * values, terms, q, self.dims) for s in steps.flat[1:]
             )
-            np.add.at(slopes, (nodes, measure.alphas[terms]), (above - below) / (2 * STEP))
+            np.add.at(slopes, (nodes, structure.alphas[terms]), (above - below) / (2 * STEP))
         total = shapes[0].sum(1)
-        for (factor, _, _), harmonics in zip(measure.cycles, self.basis.harmonics.T, strict=True):
+        for (factor, _, _), harmonics in zip(structure.cycles, self.basis.harmonics.T, strict=True):
             total += log_harmonics(factor, values, harmonics)
             for place in {*factor.lengthscales, factor.alpha} - {None}:
                 step = STEP * values * (np.arange(len(values)) == place)

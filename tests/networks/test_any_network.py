@@ -17,8 +17,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 from gpflow_nnfeatures import from_network, kernels, neurons_from_layer
-from gpflow_nnfeatures.kernels.base import as_tensor
 from gpflow_nnfeatures.networks.importing import import_network
+from gpflow_nnfeatures.tensors import as_tensor
 from tests.networks.examples import TEST, TRAIN, VALIDATION, fit, regressor
 
 pytestmark = pytest.mark.usefixtures("no_shape_checks", "seeded_keras")

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from gpflow_nnfeatures.kernels.base import as_tensor
 from gpflow_nnfeatures.networks.importing import import_network
 from gpflow_nnfeatures.networks.leave_one_out import held_out_errors
 from gpflow_nnfeatures.networks.tangent import (
@@ -10,6 +9,7 @@ from gpflow_nnfeatures.networks.tangent import (
     TangentKernel,
     products,
 )
+from gpflow_nnfeatures.tensors import as_tensor
 from tests.networks.examples import forward, random_arrays
 
 X = np.random.default_rng(0).normal(size=(30, 3))

@@ -13,8 +13,8 @@ from scipy.special import ive
 from gpflow_nnfeatures import activations, kernels
 from gpflow_nnfeatures.expansions.layers import sphere_series
 from gpflow_nnfeatures.expansions.ridge import ridge_expansion
-from gpflow_nnfeatures.polynomials.bases import basis, num_harmonics
 from gpflow_nnfeatures.polynomials.profiles import sine_and_angle
+from gpflow_nnfeatures.polynomials.recurrences import each_degree, num_harmonics
 
 REFERENCE = json.loads((Path(__file__).parents[1] / "reference/coefficients.json").read_text())
 DIMS = [2, 3, 9, 33, 785]
@@ -62,7 +62,8 @@ def test_deep_kernels_agree_with_a_plain_projection(cls, activation, dim):
     weights = weights * np.sin(angles) ** (dim - 2)
     tau = kernel.profile()(tf.constant(np.cos(angles))).numpy() * weights / weights.sum()
     true = [
-        num_harmonics(dim, n) * np.sum(P) for n, P in enumerate(basis(np.cos(angles), dim, 5, tau))
+        num_harmonics(dim, n) * np.sum(P)
+        for n, P in enumerate(each_degree(np.cos(angles), dim, 5, tau))
     ]
     np.testing.assert_allclose(kernel.coefficients(5), true, rtol=1e-7)
 
@@ -77,7 +78,7 @@ def test_smooth_neurons_match_the_reference(name, dim):
 def test_a_truncated_relu_is_as_close_in_785_dimensions_as_in_3():
     t = np.linspace(-1, 1, 201)
     for dim in (3, 785):
-        fitted = neuron_series("relu", dim, 10) @ np.array(list(basis(t, dim, 10, t**0)))
+        fitted = neuron_series("relu", dim, 10) @ np.array(list(each_degree(t, dim, 10, t**0)))
         assert np.abs(fitted - np.maximum(t, 0)).max() < 0.03
 
 

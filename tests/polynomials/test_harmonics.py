@@ -4,8 +4,8 @@ import tensorflow as tf
 from scipy.special import eval_gegenbauer, roots_legendre
 from spherical_harmonics import SphericalHarmonics
 
-from gpflow_nnfeatures.polynomials.bases import num_harmonics
 from gpflow_nnfeatures.polynomials.harmonics import harmonics
+from gpflow_nnfeatures.polynomials.recurrences import num_harmonics
 from tests.contract import regression_data
 
 

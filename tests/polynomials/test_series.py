@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 from scipy.special import eval_chebyt, eval_gegenbauer
 
-from gpflow_nnfeatures.polynomials.bases import basis
+from gpflow_nnfeatures.polynomials.recurrences import each_degree
 from gpflow_nnfeatures.polynomials.series import series
 
 
@@ -18,7 +18,7 @@ def operands(rows, columns, degree):
 
 
 def plain(t, dim, rows, columns):
-    terms = basis(t, dim, rows.shape[1] - 1, 1 + 0 * t)
+    terms = each_degree(t, dim, rows.shape[1] - 1, 1 + 0 * t)
     return sum(rows[:, n, None] * columns[:, n] * term for n, term in enumerate(terms))
 
 
@@ -33,7 +33,7 @@ def value_and_gradients(function, inputs):
 @pytest.mark.parametrize("dim", [2, 3, 10, 785])
 def test_basis_matches_scipy(dim):
     t, order = np.linspace(-1, 1, 11), (dim - 2) / 2
-    for n, value in enumerate(basis(t, dim, 12, np.ones(11))):
+    for n, value in enumerate(each_degree(t, dim, 12, np.ones(11))):
         if dim == 2:
             true = eval_chebyt(n, t)
         else:

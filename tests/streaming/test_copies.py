@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from gpflow.kernels import Matern32
 
-from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
+from gpflow_nnfeatures.kernels.fourier.kernel import QuadratureKernel
 from gpflow_nnfeatures.streaming import Statistics, fit_streaming
 from gpflow_nnfeatures.streaming.copies import hashes
 

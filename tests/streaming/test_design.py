@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpflow_nnfeatures.kernels.fourier_basis import basis_of_terms
+from gpflow_nnfeatures.kernels.fourier.basis import basis_of_terms
 from gpflow_nnfeatures.quadrature.sampling import graded, signed_steps
 from gpflow_nnfeatures.streaming.design import Design
 from gpflow_nnfeatures.streaming.rows import Rows

@@ -19,7 +19,7 @@ from scipy.optimize import approx_fprime
 from statsmodels.datasets import co2
 
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
-from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
+from gpflow_nnfeatures.kernels.fourier.kernel import QuadratureKernel
 from gpflow_nnfeatures.models import FittedSVGP
 from gpflow_nnfeatures.streaming import BudgetWarning, collect_statistics, fit_streaming
 from gpflow_nnfeatures.streaming.evidence import Evidence

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
+from gpflow_nnfeatures.kernels.fourier.kernel import QuadratureKernel
 from gpflow_nnfeatures.streaming import Statistics, collect_statistics, fit_streaming
 
 

@@ -6,7 +6,7 @@ import pytest
 from gpflow.kernels import Matern32
 from scipy import sparse
 
-from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
+from gpflow_nnfeatures.kernels.fourier.kernel import QuadratureKernel
 from gpflow_nnfeatures.streaming import Statistics, chunks, collect_statistics
 
 

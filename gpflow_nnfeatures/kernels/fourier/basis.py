@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..inputs import Array, Names
+from ...inputs import Array, Names
 
 _PER_NODE = ("nodes", "terms", "log_volumes", "harmonics")
 
@@ -55,6 +55,7 @@ class FourierBasis:
         vars(self).update(vars(basis_of(state)))  # Older pickles have fewer fields.
 
     def arrays(self) -> dict[str, Array]:
+        """The fields that are arrays, by name."""
         labels = ("names", "dates")
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in labels}
 
@@ -62,6 +63,7 @@ class FourierBasis:
         """Some of the nodes. Their features keep their order.
 
         :param is_kept: [F] booleans.
+        :return: a basis with the same box and terms.
         """
         return replace(self, **{name: getattr(self, name)[is_kept] for name in _PER_NODE})
 
@@ -72,6 +74,7 @@ class FourierBasis:
 
     @property
     def centre(self) -> Array:
+        """[D]: the middle of the box."""
         return (self.lower + self.upper) / 2
 
     @property
@@ -86,6 +89,7 @@ class FourierBasis:
 
     @property
     def num_origins(self) -> int:
+        """The number of nodes of frequency zero, which have no sine."""
         return int(np.sum(~self.nodes.any(1) & ~self.harmonics.any(1)))
 
     @property

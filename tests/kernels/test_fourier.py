@@ -22,8 +22,8 @@ from gpflow.kernels import (
 
 from gpflow_nnfeatures.inducing_variables.finite_rank import FiniteRankFeatures
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
-from gpflow_nnfeatures.kernels.fitted_nodes import BudgetWarning
-from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
+from gpflow_nnfeatures.kernels.fourier.fitted_nodes import BudgetWarning
+from gpflow_nnfeatures.kernels.fourier.kernel import QuadratureKernel
 from gpflow_nnfeatures.quadrature import RULES
 
 X = np.random.default_rng(0).uniform(-1, 1, (40, 3))

@@ -9,9 +9,9 @@ import tensorflow as tf
 from gpflow.kernels import Kernel
 from gpflow.kernels.base import ReducingCombination
 
-from ..expansions.pools import call_sliced
-from ..expansions.radial import shape_of
-from ..inputs import Array
+from ...expansions.pools import call_sliced
+from ...expansions.radial import shape_of
+from ...inputs import Array
 
 _STEP = 1e-8
 

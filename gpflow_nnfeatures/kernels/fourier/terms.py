@@ -21,20 +21,21 @@ import tensorflow as tf
 from gpflow import kernels as stock
 from gpflow.kernels import Kernel
 
-from ..inputs import Array
-from ..quadrature import Gaussian, Matern, RationalQuadratic, Spectrum, check_subsets
-from .anova import SparseANOVA
-from .trend import Trend
+from ...inputs import Array
+from ...quadrature import Gaussian, Matern, RationalQuadratic, Spectrum, check_subsets
+from ..anova import SparseANOVA
+from ..base import signals_of, summands
+from ..dot_product import Trend
 
 # By exact type, since a subclass may be another kernel altogether.
-SPECTRA: dict[type, Spectrum] = {
+SPECTRUM_OF: dict[type, Spectrum] = {
     stock.SquaredExponential: Gaussian(),
     stock.Matern12: Matern(0.5),
     stock.Matern32: Matern(1.5),
     stock.Matern52: Matern(2.5),
     stock.RationalQuadratic: RationalQuadratic(),
 }
-FACTORS = (*SPECTRA, stock.Periodic, stock.Cosine, stock.Linear, stock.Constant, SparseANOVA)
+FACTORS = (*SPECTRUM_OF, stock.Periodic, stock.Cosine, stock.Linear, stock.Constant, SparseANOVA)
 LINES = (stock.Linear, Trend)
 
 
@@ -135,18 +136,16 @@ class Term:
         return 2 ** sum(factor.spectrum is None for factor in self.cycles)
 
 
-def summands(kernel: Kernel) -> list[Kernel]:
-    return list(kernel.kernels) if isinstance(kernel, stock.Sum) else [kernel]
-
-
 class Terms:
     """The terms of `kernel` on inputs of `num_columns` columns. `White` has none."""
 
     def __init__(self, kernel: Kernel, num_columns: int) -> None:
         self.num_columns = num_columns
         self.scales, self.periods, self.pivots = Vector(), Vector(), Vector()
-        self.white = [k for k in summands(kernel) if type(k) is stock.White]
-        self.summands = [k for k in summands(kernel) if type(k) is not stock.White]
+        self.summands = list(signals_of(kernel).values())
+        self.white = [k for k in summands(kernel) if k not in self.summands]
+        for white in self.white:
+            _check_known(white, (stock.White,))
         if not self.summands:
             raise TypeError("White alone has no spectral measure. Add a kernel such as Matern32.")
         self.terms: list[Term] = []
@@ -167,7 +166,7 @@ class Terms:
         _check_known(kernel, allowed)
         leaf = Leaf(kernel, self._columns(kernel))
         if leaf.owner is not kernel:
-            _check_known(leaf.owner, tuple(SPECTRA))
+            _check_known(leaf.owner, tuple(SPECTRUM_OF))
         if type(kernel) not in LINES:
             return [(leaf,)]
         slopes = [(leaf._replace(position=i),) for i in range(leaf.columns.size)]
@@ -230,7 +229,7 @@ class Terms:
             self.scales.place(owner.alpha) if hasattr(owner, "alpha") else np.array(None), count
         )
         return [
-            Factor(SPECTRA[type(owner)], columns[columns >= 0], row[columns >= 0], alpha)
+            Factor(SPECTRUM_OF[type(owner)], columns[columns >= 0], row[columns >= 0], alpha)
             for columns, row, alpha in zip(leaf.columns, places, alphas, strict=True)
         ]
 
@@ -274,12 +273,12 @@ def _check_known(kernel: Any, allowed: tuple[type, ...]) -> None:
     if type(kernel) not in allowed:
         raise TypeError(
             f"No spectral measure is known for {name} in this place. Use "
-            f"{', '.join(kind.__name__ for kind in SPECTRA)}, Periodic or SparseANOVA of one of "
-            "those, Cosine, Linear, Constant, or sums and products of any. White may be added."
+            f"{', '.join(kind.__name__ for kind in SPECTRUM_OF)}, Periodic or SparseANOVA of one "
+            "of those, Cosine, Linear, Constant, or sums and products of any. White may be added."
         )
     if changed := [k for k, v in vars(kernel).items() if callable(v) and hasattr(type(kernel), k)]:
         raise TypeError(
-            f"This {name} redefines {', '.join(changed)}, so its spectral measure is not known. "
+            f"This {name} redefines {', '.join(changed)}, so its spectrum is not known. "
             "Use InducingPoints."
         )
 

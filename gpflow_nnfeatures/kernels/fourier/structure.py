@@ -1,4 +1,4 @@
-"""The spectral measure of a kernel's terms, as tables that serve all terms at once.
+"""A kernel's terms as tables, from which the weight of every node follows at once.
 
 A term's spectrum is the product of its factors'. For a stationary factor on d columns that depends
 only on q = Σ (ℓⱼωⱼ)², by `Spectrum.log_shape`. A cycle's spectrum is discrete: the Fourier
@@ -14,15 +14,15 @@ import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
-from ..inputs import Array
-from ..quadrature import RationalQuadratic, Spectrum
-from .fourier_basis import FourierBasis, math_for
+from ...inputs import Array
+from ...quadrature import RationalQuadratic, Spectrum
+from .basis import FourierBasis, math_for
 from .terms import Factor, Terms
 
 ROUNDING = 1e-12  # Of a cycle's variance. The FFT cannot tell smaller harmonics from zero.
 
 
-class SpectralMeasure(Terms):
+class Structure(Terms):
     """T terms on D columns and A axes, each with at most L stationary factors.
 
     Integer tables hold places in `scales`. They count only where the mask beside them is set.

@@ -1,7 +1,8 @@
-"""Quadrature features as inducing variables that give a true bound.
+"""Cosines and sines at the nodes of a quadrature rule, as inducing variables with a true bound.
 
-A QuadratureKernel has them as its own basis. Other kernels get the waves of `quadrature_waves`,
-with a block of Kuu for each subset of a SparseANOVA, whose terms are independent processes.
+A QuadratureKernel is made of such sinusoids, and their weights are its inducing variables. Other
+kernels get the waves of `wave_forms`, with a block of Kuu for each subset of a SparseANOVA, whose
+terms are independent processes.
 """
 
 from collections.abc import Callable, Sequence
@@ -16,14 +17,15 @@ from ..expansions.agreement import check_agreement, errors_from, probe_rows
 from ..expansions.remedies import remedy_for
 from ..inputs import Array, Seed, as_matrix, dates_as_days, subsample
 from ..kernels.anova import Index, SparseANOVA
-from ..kernels.base import active_columns, fixed
-from ..kernels.finite_rank import FiniteRankKernel
+from ..kernels.base import FiniteRankKernel, active_columns
+from ..parameters import fixed
 from ..quadrature.fitting import check_rule
 from .base import Features
-from .concatenated import ConcatenatedFeatures, per_summand
+from .concatenated import ConcatenatedFeatures
 from .finite_rank import FiniteRankFeatures
-from .quadrature_starts import start_waves
-from .quadrature_waves import Form, Waves, term_of
+from .starts.summands import per_summand
+from .starts.waves import start_waves
+from .wave_forms import Form, Waves, term_of
 
 NUM_ROWS = 1000
 
@@ -34,6 +36,9 @@ class QuadratureFeatures(Features):
     A feature z gives the inducing variable u = ⟨f, z⟩, with Kuf = z(x). A few waves cover data in
     few columns evenly, and have no locations to learn. Make them with `from_data`, which picks the
     form of wave that gives a true bound with the kernel.
+
+    :param input_dim: the number of columns that the kernel sees. `from_data` sets it.
+    :param name: as for any GPflow module.
     """
 
     @classmethod
@@ -49,6 +54,7 @@ class QuadratureFeatures(Features):
         :param rule: a name from `quadrature.RULES`, or "auto" for the nodes that explain most prior
             variance on X. A QuadratureKernel has chosen its rule already.
         :param seed: an integer or a NumPy generator.
+        :return: features with at most `num_inducing` inducing variables.
         """
         X, rng = as_matrix(dates_as_days(X)[0]), np.random.default_rng(seed)
         check_rule(rule)
@@ -57,7 +63,7 @@ class QuadratureFeatures(Features):
             rows = subsample(X, NUM_ROWS, rng)
             sliced = active_columns(kernel, rows)
             if isinstance(kernel, FiniteRankKernel):
-                return BasisFeatures(kernel, sliced, count)
+                return WeightFeatures(kernel, sliced, count)
             waves = WaveFeatures(*start_waves(kernel, rows, count, rule, rng), sliced.shape[1])
             waves.check_kernel(kernel)  # The search saw only a frozen copy.
             return waves
@@ -72,8 +78,8 @@ class SummandFeatures(ConcatenatedFeatures, QuadratureFeatures):
     """A part for each summand of a Sum."""
 
 
-class BasisFeatures(FiniteRankFeatures, QuadratureFeatures):
-    """A finite-rank kernel's basis, or the `count` functions of it that are largest on the data."""
+class WeightFeatures(FiniteRankFeatures, QuadratureFeatures):
+    """The weights of a finite-rank kernel's features, or of the `count` largest on the data."""
 
     def __init__(self, kernel: FiniteRankKernel, rows: Array, count: int) -> None:
         super().__init__(min(count, kernel.rank))

@@ -6,14 +6,16 @@ from gpflow import kernels
 from scipy import integrate, special
 
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
-from gpflow_nnfeatures.kernels.spectral import SpectralMeasure, log_harmonics
-from gpflow_nnfeatures.kernels.terms import SPECTRA
+from gpflow_nnfeatures.kernels.fourier.structure import Structure, log_harmonics
+from gpflow_nnfeatures.kernels.fourier.terms import SPECTRUM_OF
 
-STOCK = [kind() for kind in SPECTRA] + [kernels.RationalQuadratic(alpha=a) for a in (3.0, 500.0)]
+STOCK = [kind() for kind in SPECTRUM_OF] + [
+    kernels.RationalQuadratic(alpha=a) for a in (3.0, 500.0)
+]
 
 
 def log_density(kernel, frequencies, dim, convert=np.asarray):
-    measure, count = SpectralMeasure(kernel, dim), len(frequencies)
+    measure, count = Structure(kernel, dim), len(frequencies)
     squares = np.outer(frequencies**2, np.ones(dim) / dim)
     arguments = (
         measure.scales.values(),
@@ -39,7 +41,7 @@ def test_density_is_the_fourier_transform_of_the_stock_kernel(kernel, dim):
 
 @pytest.mark.parametrize("convert", [np.asarray, tf.constant])
 def test_harmonics_of_the_periodic_squared_exponential_are_bessel_functions(convert):
-    measure = SpectralMeasure(kernels.Periodic(kernels.RBF(lengthscales=0.2)), 1)
+    measure = Structure(kernels.Periodic(kernels.RBF(lengthscales=0.2)), 1)
     harmonics, values = np.arange(-3.0, 12), measure.scales.values()
     found = log_harmonics(measure.cycles[0].factor, convert(values), convert(harmonics))
     np.testing.assert_allclose(np.exp(found), special.ive(harmonics, 1 / 0.4**2), atol=2e-12)
@@ -54,7 +56,7 @@ def test_terms_follow_columns_lengthscales_and_sums():
         + kernels.RationalQuadratic(3.0, [1.5, 2.5], 9.0, active_dims=[2, 1])
         + anova
     )
-    measure = SpectralMeasure(kernel, 4)
+    measure = Structure(kernel, 4)
     values = measure.scales.values().numpy()
     np.testing.assert_allclose(np.exp(measure.log_variances(np.log(values))), [2, 3, 5, 8])
     np.testing.assert_allclose(
@@ -81,11 +83,11 @@ def test_terms_follow_columns_lengthscales_and_sums():
 )
 def test_other_kernels_are_refused(kernel, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        SpectralMeasure(kernel, 3)
+        Structure(kernel, 3)
 
 
 def test_a_method_that_is_replaced_on_one_kernel_is_refused():
     kernel = gpflow.kernels.Matern32()
     kernel.K_r = lambda r: kernel.variance / (1 + r)
     with pytest.raises(TypeError, match="redefines K_r"):
-        SpectralMeasure(kernel, 2)
+        Structure(kernel, 2)

@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs import Array
-from ..quadrature import Matern, RationalQuadratic, Spectrum
-from ..quadrature.sampling import graded, least_sums, signed_steps
-from .spectral import log_harmonics, near_origin
+from ...inputs import Array
+from ...quadrature import Matern, RationalQuadratic, Spectrum
+from ...quadrature.sampling import graded, least_sums, signed_steps
+from .structure import log_harmonics, near_origin
 from .terms import Factor, Term
 
 MAX_AXES = 32

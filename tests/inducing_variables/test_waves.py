@@ -12,10 +12,10 @@ from gpflow.kernels import Matern32, SquaredExponential, White
 
 from gpflow_nnfeatures import NeuronFeatures, kernels, quadrature
 from gpflow_nnfeatures.inducing_variables.base import Features
-from gpflow_nnfeatures.inducing_variables.quadrature import QuadratureFeatures
-from gpflow_nnfeatures.inducing_variables.starts import explained_share
+from gpflow_nnfeatures.inducing_variables.nystrom import explained_share
+from gpflow_nnfeatures.inducing_variables.waves import QuadratureFeatures
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
-from gpflow_nnfeatures.kernels.quadrature import QuadratureKernel
+from gpflow_nnfeatures.kernels.fourier.kernel import QuadratureKernel
 from tests.contract import assert_valid_bound, exact_evidence, residual_eigenvalue
 
 rng = np.random.default_rng(0)

@@ -13,14 +13,14 @@ import tensorflow as tf
 from gpflow.kernels import Kernel, SquaredExponential
 
 from ..activations import Cos
-from ..expansions.layers import Layer, fixed_layer
+from ..expansions.layers import ExpandedLayer, fixed_layer
 from ..expansions.remedies import EXPONENTIAL, SPHERICAL, remedy_for
 from ..expansions.ridge import ridge_expansion
 from ..inputs import Array
 from ..kernels.anova import Index, SparseANOVA
 from ..kernels.dot_product import CoshDotProduct
-from ..polynomials.bases import MAX_DEGREE
 from ..polynomials.profiles import TINY
+from ..polynomials.recurrences import MAX_DEGREE
 from ..quadrature.frequencies import frequencies
 
 SINE = -np.pi / 2
@@ -129,7 +129,7 @@ class Spherical:
         kept = np.flatnonzero(rank <= np.where(is_sine, most_sines, most_cosines))[:count]
         return Waves(nodes[kept], SINE * is_sine[kept])
 
-    def _layer(self, kernel: Kernel, waves: Waves) -> Layer:
+    def _layer(self, kernel: Kernel, waves: Waves) -> ExpandedLayer:
         expansion, phases = ridge_expansion(kernel, self.input_dim), waves.phases[:, None]
         nodes = waves.nodes[:, None]
         return fixed_layer(expansion, Cos(), nodes, phases, tf.ones_like(phases), self.degree)

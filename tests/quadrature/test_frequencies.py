@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gpflow_nnfeatures.quadrature.columnwise import columnwise_frequencies
+from gpflow_nnfeatures.quadrature.frequencies import columnwise_frequencies
 
 
 def test_the_top_frequency_is_a_quarter_turn_in_a_typical_gap_in_any_units():

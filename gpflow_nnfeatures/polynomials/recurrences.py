@@ -1,4 +1,4 @@
-"""The two bases of a ridge function, and fixed matrices that lead into them.
+"""The polynomials Bₙ of each degree, and fixed matrices that turn a function into a series in them.
 
 `dim=None` selects the monomials tⁿ, for R^d. An integer selects the Gegenbauer polynomials of the
 sphere in R^dim, scaled so that Pₙ(1) = 1.
@@ -25,7 +25,7 @@ def num_harmonics(dim: int, degree: int) -> int:
     return math.comb(degree + dim - 1, degree) - lower
 
 
-def basis(t: Any, dim: int | None, degree: int, first: Any = 1.0) -> Iterator[Any]:
+def each_degree(t: Any, dim: int | None, degree: int, first: Any = 1.0) -> Iterator[Any]:
     """`first`·Bₙ(t) for n = 0..degree, on arrays or tensors, holding two terms at a time."""
     previous, current = None, first
     for n in range(degree + 1):
@@ -39,7 +39,7 @@ def basis(t: Any, dim: int | None, degree: int, first: Any = 1.0) -> Iterator[An
 
 
 def derivative(dim: int | None, degree: int) -> tuple[int | None, Array]:
-    """The basis and the factors in B′ₙ = factorₙ·Bₙ₋₁, for n = 1..degree."""
+    """The `dim` of the derivatives, and the factors in B′ₙ = factorₙ·Bₙ₋₁, for n = 1..degree."""
     n = np.arange(1.0, degree + 1)
     return (None, n) if dim is None else (dim + 2, n * (n + dim - 2) / (dim - 1))
 
@@ -97,6 +97,8 @@ def projection(dim: int, degree: int) -> tuple[Array, Array, Array]:
     t, density = np.cos(angles[keep]), density[keep] / density.sum()
     # Beyond e³⁰ harmonics rounding swamps the projection, so such degrees get an infinite error.
     log_count = _log_num_harmonics(dim, degree)
-    matrix = np.array(list(basis(t, dim, degree, density))) * np.exp(np.minimum(log_count, 30))
+    matrix = np.array(list(each_degree(t, dim, degree, density))) * np.exp(
+        np.minimum(log_count, 30)
+    )
     error = (16 + dim + np.arange(degree + 1)) * np.finfo(float).eps * np.abs(matrix).sum(1)
     return t, matrix, np.where(log_count[:, 0] < 30, error, np.inf)

@@ -16,19 +16,21 @@ import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflow.kernels import IsotropicStationary, Kernel
+from scipy.cluster.vq import kmeans2
 
-from .. import activations
-from ..activations import Activation, ActivationLike, Learned, Polynomial
-from ..expansions.layers import TAPER, fixed_layer, takes_bias
-from ..expansions.pools import sliced, slices_first
-from ..expansions.ridge import RidgeExpansion, check_width, has_expansion
-from ..inputs import Array, as_matrix, check_count, row_keys, subsample
-from ..kernels.base import active_columns
-from ..kernels.bodies import inverse_spreads
-from ..polynomials.bases import MAX_DEGREE, num_harmonics
-from .base import MAX_FEATURES, Features
+from ... import activations
+from ...activations import Activation, ActivationLike, Learned, Polynomial
+from ...expansions.layers import TAPER, fixed_layer, takes_bias
+from ...expansions.pools import sliced, slices_first
+from ...expansions.ridge import RidgeExpansion, check_width, has_expansion
+from ...inputs import Array, as_matrix, check_count, row_keys, subsample
+from ...kernels.base import active_columns
+from ...kernels.bodies import inverse_spreads
+from ...polynomials.recurrences import MAX_DEGREE, num_harmonics
+from ..base import MAX_FEATURES, Features
+from ..nystrom import explained_share, share_of_prior
 from .indices import index_columns
-from .starts import checked_rows, explained_share, k_means, share_of_prior
+from .rows import checked_rows
 
 LEARNED_POOL_SIZE = 2
 LEVEL_GAP = 10.0  # Between two values of an index, in the distances that k-means sees.
@@ -192,7 +194,9 @@ def _centres(
     """
     rows = distinct = np.unique(X, axis=0)
     if len(rows) > count:
-        cluster = k_means(rows * units, count, rng)[1]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "One of the clusters is empty")
+            cluster = kmeans2(rows * units, subsample(rows, count, rng) * units, minit="matrix")[1]
     else:
         rows, cluster = np.resize(rows, (count, X.shape[1])), np.arange(count)
     order, sizes = np.argsort(cluster), np.bincount(cluster, minlength=count)[:, None]

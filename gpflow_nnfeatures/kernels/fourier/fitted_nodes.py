@@ -6,20 +6,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..inputs import Array, Seed, check_count, subsample
-from ..quadrature import Rule, Spectrum, fit_rule, pair_differences
-from ..quadrature.sampling import GAPS
-from ..quadrature.subsets import share_budget
-from .fourier_basis import FourierBasis, basis_of_terms
+from ...inputs import Array, Seed, check_count, subsample
+from ...quadrature import Rule, Spectrum, fit_rule, pair_differences
+from ...quadrature.sampling import GAPS
+from ...quadrature.subsets import share_budget
+from .basis import FourierBasis, basis_of_terms
 from .lattices import correlation, lattice_for
-from .spectral import SpectralMeasure
+from .structure import Structure
 
 MARGIN = 1.5  # The window's width, in lengthscales, unless the rule repeats sooner.
 NUM_ROWS = 1000
 
 
 class BudgetWarning(UserWarning):
-    """The features are too few for the data."""
+    """The features are too few for the data, so detail is taken for noise.
+
+    The model still predicts. The message gives a figure for what is lost, and the remedies.
+    """
 
 
 class _Nodes(NamedTuple):
@@ -31,10 +34,10 @@ class _Nodes(NamedTuple):
     margins: Array
 
 
-def check_budget(num_features: int, measure: SpectralMeasure) -> Array:
+def check_budget(num_features: int, structure: Structure) -> Array:
     """[T]: the features that each term needs in any case."""
-    least = np.array([term.least_features for term in measure.terms])
-    least += 2 * measure.has_lengthscale.any(1)
+    least = np.array([term.least_features for term in structure.terms])
+    least += 2 * structure.has_lengthscale.any(1)
     if check_count(num_features, "num_features") < least.sum():
         raise ValueError(
             f"The kernel has {len(least)} terms, and one with a lengthscale needs a constant, a "
@@ -45,29 +48,29 @@ def check_budget(num_features: int, measure: SpectralMeasure) -> Array:
 
 
 def fitted_basis(
-    measure: SpectralMeasure, X: Array, num_features: int, rule: str, rng: np.random.Generator
+    structure: Structure, X: Array, num_features: int, rule: str, rng: np.random.Generator
 ) -> tuple[FourierBasis, list[str]]:
     """A basis for the box that holds X, and the name of each term's rule."""
-    values, lower, upper = measure.scales.values().numpy(), X.min(0), X.max(0)
-    widths = measure.has_lengthscale.sum(1)
-    budgets = share_budget(num_features, widths, check_budget(num_features, measure))
+    values, lower, upper = structure.scales.values().numpy(), X.min(0), X.max(0)
+    widths = structure.has_lengthscale.sum(1)
+    budgets = share_budget(num_features, widths, check_budget(num_features, structure))
     rows, found = subsample(X, NUM_ROWS, rng) - lower, {}
     groups: dict[tuple[Spectrum, int], list[int]] = {}  # Like terms share one rule.
-    for t, term in enumerate(measure.terms):
+    for t, term in enumerate(structure.terms):
         if len(term.stationary) == 1 and not term.cycles:
             groups.setdefault((term.stationary[0].spectrum_at(values), widths[t]), []).append(t)
         else:
-            found[t] = _on_a_lattice(measure, t, values, upper - lower, budgets[t])
+            found[t] = _on_a_lattice(structure, t, values, upper - lower, budgets[t])
     for (spectrum, width), terms in groups.items():
-        columns = np.nonzero(measure.is_windowed[terms])[1].reshape(-1, width)
-        scales = values[np.take_along_axis(measure.lengthscales[terms], columns, 1)]
+        columns = np.nonzero(structure.is_windowed[terms])[1].reshape(-1, width)
+        scales = values[np.take_along_axis(structure.lengthscales[terms], columns, 1)]
         extents = (upper - lower)[columns] / scales
         points = _with_gaps_filled(rows[:, columns] / scales, extents, rng)
         fitted = fit_rule(points, budgets[terms[0]], spectrum, rule, rng)
         _check_usable(fitted, spectrum, points, extents.max(), rng)
         reach = _reach(fitted, spectrum, extents.max(0))
         for t, seen, scale, extent in zip(terms, columns, scales, extents, strict=True):
-            nodes = np.zeros((len(fitted.nodes), measure.lengthscales.shape[1]))
+            nodes = np.zeros((len(fitted.nodes), structure.lengthscales.shape[1]))
             nodes[:, seen], margins = fitted.nodes / scale, np.zeros(len(lower))
             margins[seen] = scale * np.clip(reach - extent, MARGIN / 30, MARGIN)
             found[t] = _Nodes(fitted.name, nodes, np.log(fitted.weights), margins)
@@ -79,30 +82,30 @@ def fitted_basis(
         lower=lower,
         upper=upper,
         margins=np.array(margins_of),
-        fundamentals=measure.fundamentals(measure.periods.values().numpy()),
-        powers=measure.powers,
-        pivots=measure.pivot_table().numpy(),
+        fundamentals=structure.fundamentals(structure.periods.values().numpy()),
+        powers=structure.powers,
+        pivots=structure.pivot_table().numpy(),
     )
     # Volumes are weights over densities, so that training starts from exactly the rules.
-    arguments = basis.terms, *measure.density_arguments(basis), basis.harmonics
-    log_volumes = basis.log_volumes - measure.log_densities(values, *arguments)
+    arguments = basis.terms, *structure.density_arguments(basis), basis.harmonics
+    log_volumes = basis.log_volumes - structure.log_densities(values, *arguments)
     return replace(basis, log_volumes=log_volumes), list(names)
 
 
 def _on_a_lattice(
-    measure: SpectralMeasure, t: int, values: Array, extent: Array, budget: int
+    structure: Structure, t: int, values: Array, extent: Array, budget: int
 ) -> _Nodes:
     """With the gap at which the lost variance and the false correlation add up to least."""
-    term = measure.terms[t]
+    term = structure.terms[t]
     count = (budget + (term.least_features == 1)) // 2  # An origin has no sine.
     lattices = {gap: lattice_for(term, values, extent, gap, count) for gap in GAPS}
     lost = {gap: 1 - lattice.masses[:count].sum() for gap, lattice in lattices.items()}
     gap = min(GAPS, key=lambda gap: lost[gap] + correlation(term, values, gap / 2))
     if lost[gap] > 0.2:
         _warn(f"{budget} features leave out {lost[gap]:.0%} of the variance of {term.name}")
-    lattice, num_axes = lattices[gap], measure.lengthscales.shape[1]
+    lattice, num_axes = lattices[gap], structure.lengthscales.shape[1]
     kept = np.arange(min(count, len(lattice.points)))
-    margins = values[measure.lengthscales[t]] * measure.has_lengthscale[t]
+    margins = values[structure.lengthscales[t]] * structure.has_lengthscale[t]
     margins[lattice.axes] = lattice.margins
     log_weights = (lattice.log_volumes + lattice.log_densities)[kept]
     points = lattice.on_all_axes(kept, num_axes)

@@ -22,21 +22,28 @@ import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
-from ..inputs import Names, Seed, as_matrix, column_names, dates_as_days
-from ..quadrature.fitting import check_rule
-from .anova import Index, SparseANOVA
-from .base import fixed, inner, outer, require_float64
-from .finite_rank import FiniteRankKernel
+from ...inputs import Names, Seed, as_matrix, column_names, dates_as_days
+from ...parameters import fixed
+from ...quadrature.fitting import check_rule
+from ...tensors import inner, outer, require_float64
+from ..anova import Index, SparseANOVA
+from ..base import FiniteRankKernel
+from .basis import FourierBasis, monomials
 from .fitted_nodes import fitted_basis
-from .fourier_basis import FourierBasis, monomials
-from .spectral import SpectralMeasure
+from .structure import Structure
 
 
 class QuadratureKernel(FiniteRankKernel):
     """A kernel made of a few hundred sinusoids, which matches another kernel over the data.
 
     With `QuadratureFeatures` an SVGP then has no inducing points to place and no Kuu to factorise.
-    Make one with `from_data`. The trainable hyperparameters are those of `.kernel`.
+    Within the box that holds the data, a stationary kernel k becomes
+
+        k(x, x′) ≈ Σᵢ aᵢ cos(ωᵢ·(x − x′))
+
+    where the frequencies ωᵢ are fixed, and the weights aᵢ follow the hyperparameters of k. Outside
+    the box it fades into k itself. Make one with `from_data`. The trainable hyperparameters are
+    those of `.kernel`.
 
     :param kernel: the kernel to stand in for. It becomes `.kernel`, and is not copied.
     :param basis: nodes that were made for a kernel with the same terms.
@@ -50,16 +57,16 @@ class QuadratureKernel(FiniteRankKernel):
 
     def __init__(self, kernel: Kernel, basis: FourierBasis, name: str | None = None) -> None:
         super().__init__(len(basis.lower), name=name)
-        self.kernel, measure = kernel, SpectralMeasure(kernel, len(basis.lower))
-        check_terms(measure, basis)
+        self.kernel, structure = kernel, Structure(kernel, len(basis.lower))
+        check_terms(structure, basis)
         self._num_origins, self._names, self._dates = basis.num_origins, basis.names, basis.dates
-        squares, dims = measure.density_arguments(basis)
+        squares, dims = structure.density_arguments(basis)
         self.nodes, self.terms = fixed(basis.nodes), fixed(basis.terms)
         # Release 0.1.0 stored positive margins, and a checkpoint can carry no other mark.
         self.log_volumes, self.margins = fixed(basis.log_volumes), fixed(-basis.margins)
         self.lower, self.upper = fixed(basis.lower), fixed(basis.upper)
         self.squares, self.dims = fixed(squares), fixed(dims.ravel())
-        if measure.cycles:
+        if structure.cycles:
             self.harmonics = fixed(basis.harmonics)
         self.rules: list[str] = []
         """From `from_data`: the kind of rule that each term got."""
@@ -78,13 +85,14 @@ class QuadratureKernel(FiniteRankKernel):
         :param rule: a name from `quadrature.RULES`, or "auto" for the most accurate on X. Terms
             with a period, or with several stationary factors, always get a lattice.
         :param seed: for the rules that draw nodes, and for the pairs of rows that judge them.
+        :return: a kernel of `rank` at most `num_features`.
         """
         require_float64()
         check_rule(rule)
         table, dates = dates_as_days(X)
         rows, rng = as_matrix(table), np.random.default_rng(seed)
-        measure = SpectralMeasure(kernel, rows.shape[1])
-        basis, rules = fitted_basis(measure, rows, num_features, rule, rng)
+        structure = Structure(kernel, rows.shape[1])
+        basis, rules = fitted_basis(structure, rows, num_features, rule, rng)
         basis = replace(basis, names=column_names(X), dates=dates)
         result = cls(gpflow.utilities.deepcopy(kernel), basis)
         result.rules = rules
@@ -93,7 +101,7 @@ class QuadratureKernel(FiniteRankKernel):
     @property
     def basis(self) -> FourierBasis:
         """The nodes and the box, as NumPy arrays."""
-        measure = self.measure()
+        structure = self.structure()
         return FourierBasis(
             self.nodes.numpy(),
             self.terms.numpy().astype(int),
@@ -101,10 +109,10 @@ class QuadratureKernel(FiniteRankKernel):
             self.lower.numpy(),
             self.upper.numpy(),
             np.abs(self.margins),
-            self.harmonics.numpy() if measure.cycles else np.zeros((self.nodes.shape[0], 0)),
-            measure.fundamentals(measure.periods.values().numpy()),
-            measure.powers,
-            measure.pivot_table().numpy(),
+            self.harmonics.numpy() if structure.cycles else np.zeros((self.nodes.shape[0], 0)),
+            structure.fundamentals(structure.periods.values().numpy()),
+            structure.powers,
+            structure.pivot_table().numpy(),
             None if self._names is None else tuple(self._names),
             tuple(self._dates),
         )
@@ -113,26 +121,26 @@ class QuadratureKernel(FiniteRankKernel):
     def rank(self) -> int:
         return 2 * self.nodes.shape[0] - self._num_origins
 
-    def measure(self) -> SpectralMeasure:
+    def structure(self) -> Structure:
         """The terms of `.kernel`. They are read anew, since a Parameter may have been replaced."""
-        return SpectralMeasure(self.kernel, self.nodes.shape[1])
+        return Structure(self.kernel, self.nodes.shape[1])
 
     def log_weights(self) -> tf.Tensor:
         """log a, [F]. Square roots are taken of this, so a vanishing weight keeps a gradient."""
-        return self._log_weights(self.measure())
+        return self._log_weights(self.structure())
 
-    def _log_weights(self, measure: SpectralMeasure) -> tf.Tensor:
-        values, terms = measure.scales.values(), tf.cast(self.terms, tf.int32)
-        dims, count = tf.reshape(self.dims, [self.nodes.shape[0], -1]), len(measure.terms)
+    def _log_weights(self, structure: Structure) -> tf.Tensor:
+        values, terms = structure.scales.values(), tf.cast(self.terms, tf.int32)
+        dims, count = tf.reshape(self.dims, [self.nodes.shape[0], -1]), len(structure.terms)
         squares = tf.convert_to_tensor(self.squares)
-        logits = self.log_volumes + measure.log_densities(
+        logits = self.log_volumes + structure.log_densities(
             values, terms, squares, dims, self.harmonics
         )
         logits -= tf.stop_gradient(
             tf.gather(tf.math.unsorted_segment_max(logits, terms, count), terms)
         )
         totals = tf.math.unsorted_segment_sum(tf.exp(logits), terms, count)
-        log_variances = measure.log_variances(tf.math.log(values))
+        log_variances = structure.log_variances(tf.math.log(values))
         return logits + tf.gather(log_variances - tf.math.log(totals), terms)
 
     def _insideness(self, X: tf.Tensor) -> tf.Tensor:
@@ -148,29 +156,29 @@ class QuadratureKernel(FiniteRankKernel):
         return X - (self.lower + self.upper) / 2
 
     def feature_map(self, X: tf.Tensor) -> tf.Tensor:
-        return self._features(self.measure(), X)
+        return self._features(self.structure(), X)
 
-    def _features(self, measure: SpectralMeasure, X: tf.Tensor) -> tf.Tensor:
+    def _features(self, structure: Structure, X: tf.Tensor) -> tf.Tensor:
         X, frequencies = tf.convert_to_tensor(X), tf.convert_to_tensor(self.nodes)
-        window = tf.sin(np.pi / 2 * self._insideness(X)) * _monomials(measure, X)
+        window = tf.sin(np.pi / 2 * self._insideness(X)) * _monomials(structure, X)
         amplitudes = tf.gather(window, tf.cast(self.terms, tf.int32), axis=-1)
-        amplitudes *= tf.exp(self._log_weights(measure) / 2)
-        if measure.cycles:
-            frequencies += self.harmonics @ measure.fundamentals(measure.periods.values())
+        amplitudes *= tf.exp(self._log_weights(structure) / 2)
+        if structure.cycles:
+            frequencies += self.harmonics @ structure.fundamentals(structure.periods.values())
         angles = tf.tensordot(self._centred(X), frequencies, [[-1], [1]])
         sines = amplitudes[..., self._num_origins :] * tf.sin(angles[..., self._num_origins :])
         return tf.concat([amplitudes * tf.cos(angles), sines], -1)
 
     def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
-        measure = self.measure()
-        features = [None if A is None else self._features(measure, A) for A in (X, X2)]
-        white = [k(X, X2) for k in measure.white]
-        return tf.add_n([inner(*features), *self._remainders(measure, X, X2), *white])
+        structure = self.structure()
+        features = [None if A is None else self._features(structure, A) for A in (X, X2)]
+        white = [k(X, X2) for k in structure.white]
+        return tf.add_n([inner(*features), *self._remainders(structure, X, X2), *white])
 
-    def _remainders(self, measure: SpectralMeasure, X: tf.Tensor, X2: Any) -> list[tf.Tensor]:
+    def _remainders(self, structure: Structure, X: tf.Tensor, X2: Any) -> list[tf.Tensor]:
         """Σ r r′ k over the terms of each product that has a window."""
         heights = [
-            tf.sin(np.pi / 2 * (1 - self._insideness(A))) * _deviations(measure, A)
+            tf.sin(np.pi / 2 * (1 - self._insideness(A))) * _deviations(structure, A)
             for A in ([X] if X2 is None else [X, X2])
         ]
         X, X2 = self._centred(X), None if X2 is None else self._centred(X2)
@@ -186,52 +194,53 @@ class QuadratureKernel(FiniteRankKernel):
             return tf.reduce_sum(terms, 0)
 
         def of_product(run: range) -> tf.Tensor:
-            leaves = [leaf for leaf in measure.terms[run[0]].leaves if leaf.position is None]
+            leaves = [leaf for leaf in structure.terms[run[0]].leaves if leaf.position is None]
             anovas = [leaf.kernel for leaf in leaves if isinstance(leaf.kernel, SparseANOVA)]
             others = [k.kernel(X, X2) / k.owner.variance for k in leaves if k.kernel not in anovas]
             start = of_subsets(anovas[0], run[0]) if anovas else weight(run[0])
             return reduce(tf.multiply, others, start)
 
-        return [of_product(run) for run in measure.runs if measure.terms[run[0]].stationary]
+        return [of_product(run) for run in structure.runs if structure.terms[run[0]].stationary]
 
     def term_variances(self, X: tf.Tensor) -> tf.Tensor:
-        """Each term's prior variance, as [..., T].
+        """The prior variance of each term.
 
         :param X: the rows, as [..., D].
+        :return: [..., terms].
         """
-        return _deviations(self.measure(), X) ** 2
+        return _deviations(self.structure(), X) ** 2
 
     def _K_diag(self, X: tf.Tensor) -> tf.Tensor:
-        measure = self.measure()
-        white = sum(k.variance for k in measure.white)
-        return tf.reduce_sum(_deviations(measure, X) ** 2, -1) + white
+        structure = self.structure()
+        white = sum(k.variance for k in structure.white)
+        return tf.reduce_sum(_deviations(structure, X) ** 2, -1) + white
 
 
-def _monomials(measure: SpectralMeasure, X: tf.Tensor) -> tf.Tensor:
-    pivots = measure.pivot_table() if measure.powers.any() else None
-    return monomials(X, measure.powers, pivots)
+def _monomials(structure: Structure, X: tf.Tensor) -> tf.Tensor:
+    pivots = structure.pivot_table() if structure.powers.any() else None
+    return monomials(X, structure.powers, pivots)
 
 
-def _deviations(measure: SpectralMeasure, X: tf.Tensor) -> tf.Tensor:
+def _deviations(structure: Structure, X: tf.Tensor) -> tf.Tensor:
     """[..., T]: each term's prior standard deviation, with the sign of its monomial."""
-    log_variances = measure.log_variances(tf.math.log(measure.scales.values()))
-    return tf.exp(log_variances / 2) * _monomials(measure, X)
+    log_variances = structure.log_variances(tf.math.log(structure.scales.values()))
+    return tf.exp(log_variances / 2) * _monomials(structure, X)
 
 
-def check_terms(measure: SpectralMeasure, basis: FourierBasis) -> None:
+def check_terms(structure: Structure, basis: FourierBasis) -> None:
     """Raise a ValueError unless the basis was made for a kernel with these terms."""
-    is_periodic = measure.has_lengthscale[:, measure.num_columns :]
-    fundamentals = measure.fundamentals(np.ones(measure.periods.size))
+    is_periodic = structure.has_lengthscale[:, structure.num_columns :]
+    fundamentals = structure.fundamentals(np.ones(structure.periods.size))
     matches = (
-        np.array_equal(measure.is_windowed, basis.margins > 0)
-        and np.array_equal(measure.powers, basis.powers)
+        np.array_equal(structure.is_windowed, basis.margins > 0)
+        and np.array_equal(structure.powers, basis.powers)
         and np.array_equal(fundamentals != 0, basis.fundamentals != 0)
     )
     if matches:  # Only a Cosine has no harmonic 0, and only a Periodic kernel has others than ±1.
         lowest = np.full(is_periodic.shape, np.inf)
         np.minimum.at(lowest, basis.terms, np.abs(basis.harmonics))
-        highest = np.where(is_periodic, 0, basis.bandwidths[:, measure.num_columns :])
-        matches = bool(np.all(np.array([lowest, highest]) == (measure.has_cycle & ~is_periodic)))
+        highest = np.where(is_periodic, 0, basis.bandwidths[:, structure.num_columns :])
+        matches = bool(np.all(np.array([lowest, highest]) == (structure.has_cycle & ~is_periodic)))
     if not matches:
         subsets = [np.flatnonzero(row).tolist() for row in basis.sees]
         raise ValueError(

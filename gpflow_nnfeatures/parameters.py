@@ -1,12 +1,43 @@
-"""The transform of lengthscales, for kernels whose variance grows as 1/ℓ²."""
+"""The kinds of `gpflow.Parameter` that our kernels and features hold."""
 
+from typing import Any
+
+import gpflow
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from gpflow.base import TensorData
 
 _KNEE = -4.0
 _AT_KNEE = np.logaddexp(0, _KNEE)
 _RATE = 1 / (1 + np.exp(-_KNEE)) / _AT_KNEE
+
+
+def fixed(value: Any) -> gpflow.Parameter:
+    """State that checkpoints save and optimisers leave alone."""
+    return gpflow.Parameter(np.array(value, np.float64), trainable=False)
+
+
+def positive_parameter(
+    value: TensorData, name: str, trainable: bool = True, transform: Any = None
+) -> gpflow.Parameter:
+    """With GPflow's positive transform, unless another is given. `name` is for the error."""
+    array = np.asarray(value, float)
+    if not np.all((array > 0) & np.isfinite(array)):
+        raise ValueError(f"{name} must be positive and finite, not {value}.")
+    transform = transform or gpflow.utilities.positive()
+    return gpflow.Parameter(array, transform=transform, trainable=trainable)
+
+
+def parameter_like(parameter: gpflow.Parameter, value: Any) -> gpflow.Parameter:
+    """A Parameter of any shape, with the transform, prior and trainability of another."""
+    return gpflow.Parameter(
+        value,
+        transform=parameter.transform,
+        prior=parameter.prior,
+        prior_on=parameter.prior_on,
+        trainable=parameter.trainable,
+    )
 
 
 class SlowSoftplus(tfp.bijectors.Bijector):

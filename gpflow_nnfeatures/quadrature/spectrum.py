@@ -25,10 +25,11 @@ class Spectrum(abc.ABC):
 
     @abc.abstractmethod
     def kernel(self, distance: Any, math: Any = np) -> Any:
-        """k(r), elementwise.
+        """The kernel whose spectrum this is.
 
         :param distance: r, in lengthscales.
         :param math: `numpy`, or `tf.experimental.numpy` for tensors.
+        :return: k(r), in the shape of `distance`.
         """
 
     @abc.abstractmethod
@@ -38,6 +39,7 @@ class Spectrum(abc.ABC):
         :param q: |ω|².
         :param dim: the number of columns.
         :param math: as for `kernel`.
+        :return: one value for each entry of q.
         """
 
     @abc.abstractmethod
@@ -49,22 +51,25 @@ class Spectrum(abc.ABC):
         """√g, the factor that turns a standard normal draw into a frequency.
 
         :param quantile: of the distribution of g, between 0 and 1.
+        :return: √g, in the shape of `quantile`.
         """
 
     def log_density(self, nodes: Array) -> Array:
-        """log Λ(ω), as [n].
+        """The logarithm of the spectral density Λ(ω).
 
         :param nodes: ω, as [n, D].
+        :return: [n].
         """
         dim = nodes.shape[-1]
         return self.log_shape(np.sum(nodes**2, -1), dim) + self._log_constant(dim)
 
     def sample(self, num_nodes: int, dim: int, seed: Seed = None) -> Array:
-        """Independent frequencies, [num_nodes, dim].
+        """Independent draws of the frequency ω.
 
         :param num_nodes: how many to draw.
         :param dim: the number of columns.
         :param seed: an integer or a NumPy generator.
+        :return: [num_nodes, dim], in radians per lengthscale.
         """
         rng = np.random.default_rng(seed)
         return rng.standard_normal((num_nodes, dim)) * self.scale(rng.random((num_nodes, 1)))

@@ -1,20 +1,16 @@
-"""What every `from_data` asks of the data: are they in range, and how much prior is explained?"""
+"""Check that the rows suit a kernel before features are placed on them, and warn if they do not."""
 
 import warnings
 from typing import Any
 
-import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
-from scipy.cluster.vq import kmeans2
-from scipy.linalg import solve_triangular
 
-from ..expansions.ridge import RidgeExpansion, ridge_expansion
-from ..inputs import Array, subsample
-from ..kernels.base import active_columns
-from ..kernels.dot_product import ExponentialGrowthKernel
-from .base import Features
+from ...expansions.ridge import RidgeExpansion, ridge_expansion
+from ...inputs import Array
+from ...kernels.base import active_columns
+from ...kernels.dot_product import ExponentialGrowthKernel
 
 
 def checked_rows(X: Any, kernel: Kernel) -> tuple[Array, RidgeExpansion]:
@@ -42,23 +38,3 @@ def checked_rows(X: Any, kernel: Kernel) -> tuple[Array, RidgeExpansion]:
                 stacklevel=2,
             )
     return X, expansion
-
-
-def k_means(rows: Array, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """`count` centres of more distinct rows than that, and the cluster of each row."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "One of the clusters is empty")
-        return kmeans2(rows, subsample(rows, count, rng), minit="matrix")
-
-
-def explained_share(features: Features, kernel: Kernel, X: Any) -> float:
-    """tr(Qff)/tr(Kff) on sliced rows."""
-    X = tf.convert_to_tensor(X)
-    prior = kernel(X, full_cov=False, presliced=True)
-    return share_of_prior(features.gram(kernel), features.evaluate(kernel, X), prior)
-
-
-def share_of_prior(gram: tf.Tensor, values: tf.Tensor, prior: tf.Tensor) -> float:
-    lower = np.linalg.cholesky(gram + gpflow.default_jitter() * np.eye(gram.shape[0]))
-    total = float(np.sum(prior))
-    return float(np.sum(solve_triangular(lower, values, lower=True) ** 2)) / total if total else 1.0

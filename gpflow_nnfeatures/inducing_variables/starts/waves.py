@@ -1,4 +1,4 @@
-"""Choose the rule, and the scales of nodes and window, that explain most prior variance on X."""
+"""Where quadrature features start: the rule and scales that explain most prior variance on X."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -8,15 +8,16 @@ import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
-from ..expansions.remedies import remedy_for
-from ..inputs import Array
-from ..kernels.anova import SparseANOVA
-from ..kernels.base import active_columns
-from ..quadrature.rule import RuleUnavailable
-from ..quadrature.subsets import share_budget
-from .base import MAX_FEATURES
-from .quadrature_waves import Form, Waves, form_for, term_of
-from .starts import checked_rows, share_of_prior
+from ...expansions.remedies import remedy_for
+from ...inputs import Array
+from ...kernels.anova import SparseANOVA
+from ...kernels.base import active_columns
+from ...quadrature.rule import RuleUnavailable
+from ...quadrature.subsets import share_budget
+from ..base import MAX_FEATURES
+from ..nystrom import share_of_prior
+from ..wave_forms import Form, Waves, form_for, term_of
+from .rows import checked_rows
 
 MAX_WAVES = 4096
 # Beyond this many subsets, those of one width share a choice of rule and scales.

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 
 import gpflow_nnfeatures as nnf
-from gpflow_nnfeatures.kernels.transforms import SlowSoftplus
+from gpflow_nnfeatures.parameters import SlowSoftplus
 from tests.contract import finite_gradients, regression_data
 
 
