@@ -92,6 +92,29 @@ def plot(rows: pd.DataFrame, path: Path) -> None:
     figure.savefig(path, dpi=90)
 
 
+def plot_means(rows: pd.DataFrame, path: Path) -> None:
+    """The README's picture: means over the sets, with neurons on a network beside the rivals."""
+    means = rows.groupby(["setting", "family", "seconds"]).nlpd.mean()
+    figure, ax = plt.subplots(figsize=(7.5, 2.6), layout="constrained")
+    for key, label, style, rise in [
+        (("shallow", "points"), "inducing points", "o-C0", 6),
+        (("shallow", "neurons"), "neurons, same kernel", "s-C1", -7),
+        (("last layer", "neurons"), "deep neurons: a small network under the features", "DC2", 0),
+    ]:
+        curve = means[key]
+        (line,) = ax.plot(curve, style)
+        end = curve.index[-1], curve.iloc[-1]
+        text = {"textcoords": "offset points", "va": "center", "color": line.get_color()}
+        ax.annotate(label, end, (9, rise), annotation_clip=False, **text)
+    ax.set(xlabel="CPU seconds of training", ylabel="test NLPD\n(lower is better)", xscale="log")
+    ax.set_title(f"A stock SVGP, on average over {rows['set'].nunique()} data sets", size="medium")
+    ax.set_xticks(ticks := rows.seconds.unique(), [f"{tick:g}" for tick in ticks])
+    ax.minorticks_off()
+    ax.margins(y=0.1)
+    ax.spines[["top", "right"]].set_visible(False)
+    figure.savefig(path, dpi=90)
+
+
 def main() -> None:
     parser = parser_with_data(__doc__)
     parser.add_argument("--quick", action="store_true", help="one small set, in a few minutes")
@@ -103,7 +126,9 @@ def main() -> None:
     is_timed = rows.setting != "equal M"
     report_time(rows[is_timed])
     report_size(rows[~is_timed])
-    plot(rows[is_timed], (RESULTS if args.quick else FIGURES) / "comparison.png")
+    folder = RESULTS if args.quick else FIGURES
+    plot(rows[is_timed], folder / "comparison.png")
+    plot_means(rows[is_timed], folder / "accuracy_against_time.png")
 
 
 if __name__ == "__main__":
