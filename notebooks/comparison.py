@@ -2,10 +2,10 @@
 # # Points, harmonics, quadrature features and neurons
 #
 # Every family trains in the same stock SGPR at the same M, on a corner of matplotlib's elevation
-# map. `python -m benchmarks.comparison` compares them on nine data sets, and at equal time.
+# map. [The benchmarks](../docs/benchmarks/features.md) compare them on more data, and at equal
+# time.
 
 # %%
-import time
 from functools import partial
 
 import gpflow
@@ -25,6 +25,10 @@ grid = np.indices(elevation.shape).reshape(2, -1).T
 X = (grid - grid.mean(0)) / grid.std(0)
 Y = (elevation.reshape(-1, 1) - elevation.mean()) / elevation.std()
 train, test = np.split(np.random.default_rng(0).permutation(len(X)), [reduce_in_tests(1000, 100)])
+
+# %% [markdown]
+# Each family is a kernel and a way to make M features. Equal M favours the default neurons, whose
+# pools look at the map in twice as many places.
 
 
 # %%
@@ -55,12 +59,12 @@ families = {
 }
 
 # %%
-figure, (by_size, by_time) = plt.subplots(1, 2, figsize=(11, 4), sharey=True, layout="constrained")
-print(f"{'':18}{'M':>4}{'ELBO':>9}{'RMSE':>7}{'NLPD':>7}{'seconds':>9}")
+figure, ax = plt.subplots(figsize=(8, 4), layout="constrained")
+print(f"{'':18}{'M':>4}{'ELBO':>9}{'RMSE':>7}{'NLPD':>7}")
 for name, (make_kernel, make_features) in families.items():
-    scores, times = [], []
+    scores = []
     for M in SIZES:
-        start, kernel = time.perf_counter(), make_kernel()
+        kernel = make_kernel()
         features = make_features(X[train], kernel, M)
         model = gpflow.models.SGPR((X[train], Y[train]), kernel, features, noise_variance=0.1)
         # Tracing pays only in a long run.
@@ -70,14 +74,11 @@ for name, (make_kernel, make_features) in families.items():
             options={"maxiter": STEPS},
             compile=STEPS > 10,
         )
-        times.append(time.perf_counter() - start)
         scores.append(-np.mean(model.predict_log_density((X[test], Y[test]))))
         rmse = np.sqrt(np.mean((model.predict_f(X[test])[0] - Y[test]) ** 2))
-        print(f"{name:18}{M:4}{model.elbo():9.1f}{rmse:7.3f}{scores[-1]:7.3f}{times[-1]:9.1f}")
-    by_size.plot(SIZES, scores, "o-", label=name)
-    by_time.plot(times, scores, "o-")
-by_size.set(xlabel="M", ylabel="test NLPD", xticks=SIZES)
-by_time.set(xlabel="seconds")
+        print(f"{name:18}{M:4}{model.elbo():9.1f}{rmse:7.3f}{scores[-1]:7.3f}")
+    ax.plot(SIZES, scores, "o-", label=name)
+ax.set(xlabel="M", ylabel="test NLPD", xticks=SIZES)
 figure.legend(loc="outside right center")
 
 # %% [markdown]

@@ -1,8 +1,8 @@
 # %% [markdown]
 # # Error bars for a trained network
 #
-# `from_network` wraps a network in a stock SVGP. The predictions stay the network's, and they gain
-# a variance in two parts: doubt, which grows away from the data, and noise, which follows the
+# `from_network` wraps a network in an SVGP. The predictions stay the network's, and they gain a
+# variance in two parts: doubt, which grows away from the data, and noise, which follows the
 # size of the errors near it.
 
 # %%

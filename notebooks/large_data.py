@@ -90,7 +90,8 @@ plt.show()
 
 # %%
 X, y = next(iter(Readings([0])))
-nnf.plotting.plot_terms(model, X)
+panels = nnf.plotting.plot_terms(model, X)
+panels[0].locator_params(nbins=4)
 plt.show()
 
 # %% [markdown]
@@ -112,7 +113,7 @@ print(f"With the subsets {subsets}, {np.mean(is_right):.1%} of warm readings are
 # %% [markdown]
 # ## Add rows later
 #
-# The statistics stand in for the rows. Their file is as large for a billion rows as for a thousand.
+# The statistics stand in for the rows. Their file stops growing after some thousands of rows.
 
 # %%
 with tempfile.TemporaryDirectory() as folder:

@@ -2,9 +2,10 @@
 # # What the Nyström residual measures
 #
 # Sun, Shi and Grosse (*Neural Networks as Inter-Domain Inducing Points*) treat the hidden units of
-# a trained network as inducing variables, and give it the variance k(x, x) − Kfu·Kuu⁻¹·Kuf. We
-# rebuild both panels of their Figure 1, on toy data of our own, and put each beside the full sparse
-# posterior on the same neurons and the exact GP.
+# a trained network as inducing variables, and give it the variance
+# $k(x, x) - K_{fu} K_{uu}^{-1} K_{uf}$, which is called the Nyström residual. We rebuild both
+# panels of their Figure 1, on toy data of our own. Each stands beside the full sparse posterior on
+# the same neurons, and the exact GP.
 
 # %%
 import gpflow
@@ -130,4 +131,4 @@ plt.show()
 # %% [markdown]
 # The posterior's variance dips along the moons. The residual does not: it is a function of the
 # neurons and the kernel alone, and says how well the one spans the other. For error bars on a
-# trained network, use `nnf.from_network`, as in `error_bars.py`.
+# trained network, use `nnf.from_network`, as in [the notebook on error bars](error_bars.py).

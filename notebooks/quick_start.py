@@ -52,7 +52,9 @@ models = {
 }
 
 # %% [markdown]
-# Each trains with Adam for the same time, at a rate that falls over the second half.
+# Each trains with Adam for the same time, at a rate that falls over the second half. So the scores
+# depend on your machine's speed. [The benchmarks](../docs/benchmarks/README.md) compare tuned
+# models, on data with more columns.
 
 
 # %%

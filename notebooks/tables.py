@@ -27,7 +27,7 @@ print(pd.DataFrame({"type": flights.dtypes, "holes": flights.isna().sum()}))
 # ## Five lines
 #
 # Flights that never arrived have no target, and two columns would give the answer away. Nothing
-# else needs doing. The fit takes about two minutes.
+# else needs doing. The fit takes a few minutes.
 
 # %%
 arrived = flights.dropna(subset="arr_delay").drop(columns=["arr_time", "air_time"])
