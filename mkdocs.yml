@@ -96,8 +96,8 @@ plugins:
           options:
             docstring_style: sphinx
             docstring_section_style: list
-            filters: ["!^_", "^__call__$", "^__add__$"]
-            members_order: source
+            extensions: [docs/hooks.py]
+            group_by_category: false
             merge_init_into_class: true
             separate_signature: true
             line_length: 88
@@ -105,4 +105,5 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
+            show_labels: false
             show_symbol_type_heading: true

@@ -7,6 +7,7 @@ MathML, which browsers draw with no script.
 
 import hashlib
 import html
+import json
 import os
 import posixpath
 import re
@@ -107,24 +108,63 @@ def reference_pages() -> Iterator[tuple[str, str]]:
     if missing := [name for name in public if name not in listed]:
         raise PluginError(f"docs/api.md needs a row for each of {missing}.")
 
-    classes = {member.canonical_path for member in listed.values()}
+    paths = {member.canonical_path for member in listed.values()}
     for section in index.split("\n## ")[1:]:
-        title = section.partition("\n")[0]
-        if names := INDEX_ROW.findall(section):
-            blocks = [directive(name, listed[name], classes) for name in names]
+        title, entries = section.partition("\n")[0], {}
+        for name in INDEX_ROW.findall(section):
+            entries[name] = listed[name]
+            entries |= {r.name: r for r in results(listed[name], package) if r.path not in paths}
+        if entries:
+            blocks = [directive(name, member, paths) for name, member in entries.items()]
             yield f"reference/{slugify(title, '-')}.md", "\n".join([f"# {title}\n", *blocks])
 
 
-def directive(name: str, member: griffe.Object, classes: set[str]) -> str:
-    """Ask mkdocstrings for `name`, with what it inherits unless one of `classes` shows that."""
-    options = "members: false"
+def results(member: griffe.Object, package: griffe.Module) -> Iterator[griffe.Object]:
+    """The classes of ours that a function returns, which users meet without importing them."""
+    if member.is_function and isinstance(member.returns, griffe.Expr):
+        for part in member.returns.iterate(flat=True):
+            if isinstance(part, griffe.ExprName) and part.canonical_path.startswith(PACKAGE):
+                result = package[part.canonical_path.removeprefix(f"{PACKAGE}.")]
+                if result.is_class:
+                    yield result.final_target if result.is_alias else result
+
+
+def directive(name: str, member: griffe.Object, paths: set[str]) -> str:
+    """Ask mkdocstrings for `member`. A class leaves out what a base in `paths` shows already."""
+    options: dict[str, Any] = {"heading": name, "members": False}
     if member.is_class:
-        shown = {key for base in member.mro() if base.path in classes for key in base.all_members}
-        inherited = [key for key in member.inherited_members if key not in shown]
-        options = f"inherited_members: {[key for key in inherited if not key.startswith('_')]}"
+        shown = {key for base in member.mro() if base.path in paths for key in base.all_members}
+        keys = [
+            key
+            for owner in (member, *member.mro())
+            for key, part in owner.members.items()
+            if part.has_docstring and (owner is member or key not in shown)
+            if not key.startswith("_") or key in ("__call__", "__add__")
+        ]
+        keys.sort(key=lambda key: key != "from_data")  # It is what most users call.
+        options |= {"members": list(dict.fromkeys(keys)), "inherited_members": bool(keys)}
     elif member.is_attribute:
-        options = "show_if_no_docstring: true"
-    return f"::: {PACKAGE}.{name}\n    options:\n      heading: {name}\n      {options}\n"
+        options["show_if_no_docstring"] = True
+    return f"::: {member.path}\n    options: {json.dumps(options)}\n"
+
+
+class AsInPython(griffe.Extension):
+    """mkdocstrings reads the source without running it, so it misses two things that `help` has."""
+
+    def on_class(self, *, cls: griffe.Class, **_: Any) -> None:
+        # A method with no docstring has that of the method that it overrides.
+        for base in cls.mro():
+            for key in cls.members.keys() & base.members.keys():
+                cls[key].docstring = cls[key].docstring or base[key].docstring
+        # The fields of a named tuple are its arguments.
+        if "NamedTuple" in map(str, cls.bases):
+            fields = [
+                griffe.Parameter(key, annotation=field.annotation, default=field.value)
+                for key, field in cls.attributes.items()
+                if "property" not in field.labels
+            ]
+            parameters = griffe.Parameters(griffe.Parameter("self"), *fields)
+            cls.set_member("__init__", griffe.Function("__init__", parameters=parameters))
 
 
 def notebook_files(path: Path) -> dict[str, str | bytes]:
