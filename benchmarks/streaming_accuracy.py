@@ -105,18 +105,18 @@ def flights() -> None:
 
 def terrain() -> None:
     split = load_terrain()
-    unit = streaming({"Matern32": (split, Matern32(), 1280)})
+    unit = streaming({f"Matern32, {size}": (split, Matern32(), size) for size in (1280, 4096)})
     other_tools(split, num_leaves=255, learning_rate=0.2, max_bin=511)
     start = partial(Matern32, lengthscales=[0.3, 0.3])
     baselines: Baselines = {
-        "SVGP": (partial(svgp, gamma=0.1, batch=2048), start, (512, 1024)),
+        "SVGP": (partial(svgp, gamma=0.1, batch=2048), start, (256, 512, 1024)),
         "SGPR on subsamples": (
             partial(sgpr, rows=8000, solve_rows=len(split.X)),
             start,
-            (512, 1024),
+            (256, 512, 1024),
         ),
     }
-    compare(split, baselines, unit, [3])
+    compare(split, baselines, unit, [3, 10])
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 "Gap" is the largest distance from the mean of the exact GP with our hyperparameters, in its
 standard deviations, and "ratio" the largest factor between the two standard deviations. Both are
-over a quarter of the data's range beyond each end.
+over a quarter of the data's range beyond each end. The evidence is that exact GP's.
 """
 
 import time
@@ -21,7 +21,7 @@ from gpflow_nnfeatures.inputs import Array
 from .common import print_table, rmse
 
 YEAR = nnf.as_days(pd.Timedelta(days=365.2425))
-HEADERS = ["From", "Model", "Seconds", "RMSE", "Coverage", "Gap", "Ratio"]
+HEADERS = ["From", "Model", "Seconds", "RMSE", "Coverage", "Evidence", "Gap", "Ratio"]
 
 
 def seasonal(year: float) -> Kernel:
@@ -48,25 +48,28 @@ def scores(y: pd.Series, mean: Any, variance: Any) -> list[Any]:
     return [rmse(errors, 0), f"{np.mean(np.abs(errors) < 1.96 * np.sqrt(np.ravel(variance))):.0%}"]
 
 
-def beside_exact(model: Any, X: Array, y: pd.Series, columns: Any = np.vstack) -> list[float]:
-    steps = np.linspace(0, np.ptp(X[:, 0]) / 4, 100)
-    rows = columns(np.r_[X[:, 0].min() - steps, X[:, 0].max() + steps])
+def beside_exact(model: Any, X: Array, y: Any, rows: Array) -> list[float]:
+    data = X, np.reshape(np.asarray(y), (-1, 1))
     exact = gpflow.models.GPR(
-        (X, y.to_numpy()[:, None]),
-        model.kernel.kernel,
-        model.mean_function,
-        likelihood=model.likelihood,
+        data, model.kernel.kernel, model.mean_function, likelihood=model.likelihood
     )
     (mean, variance), (true_mean, true_variance) = model.predict_y(rows), exact.predict_y(rows)
+    gap = np.max(np.abs(mean - true_mean) / np.sqrt(true_variance))
     ratio = np.exp(np.abs(np.log(variance / true_variance)).max() / 2)
-    return [np.max(np.abs(mean - true_mean) / np.sqrt(true_variance)), ratio]
+    return [float(exact.log_marginal_likelihood()), gap, ratio]
+
+
+def beyond(x: Array) -> Array:
+    steps = np.ptp(x) * np.r_[0, np.geomspace(3e-4, 0.25, 60)]
+    return np.r_[x.min() - steps, x.max() + steps]
 
 
 def ours(past: pd.Series, future: pd.Series, num_features: int) -> list[Any]:
     start = time.process_time()
     model = nnf.fit_streaming((past.index, past), seasonal(YEAR), num_features)
     seconds, X = time.process_time() - start, nnf.as_days(past.index)[:, None]
-    return [seconds, *scores(future, *model.predict_y(future.index)), *beside_exact(model, X, past)]
+    exact = beside_exact(model, X, past, beyond(X)[:, None])
+    return [seconds, *scores(future, *model.predict_y(future.index)), *exact]
 
 
 def stock(past: pd.Series, future: pd.Series) -> list[Any]:
@@ -85,7 +88,8 @@ def stock(past: pd.Series, future: pd.Series) -> list[Any]:
         tf_fun_args={"jit_compile": True, "autograph": False},
     )
     mean, variance = model.predict_y(X_test)
-    return [times[-1] - times[0], *scores(future, mean + past.mean(), variance)]
+    evidence = float(model.log_marginal_likelihood())
+    return [times[-1] - times[0], *scores(future, mean + past.mean(), variance), evidence]
 
 
 def without_a_period(past: pd.Series, future: pd.Series) -> list[Any]:
@@ -102,7 +106,7 @@ def without_a_period(past: pd.Series, future: pd.Series) -> list[Any]:
     return [
         seconds,
         *scores(future, *model.predict_y(X_test)),
-        *beside_exact(model, X, past, columns),
+        *beside_exact(model, X, past, columns(beyond(X[:, 0]))),
     ]
 
 

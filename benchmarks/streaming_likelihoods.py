@@ -1,13 +1,14 @@
 """Labels and counts: `fit_streaming` with chosen subsets, beside a stock SVGP and LightGBM.
 
-Each SVGP gets ten times as long as choosing the subsets and fitting them took together. The score
-is the mean negative log probability of the test targets.
+Each SVGP, at each size, gets ten times as long as choosing the subsets and fitting them took
+together. The score is the mean negative log probability of the test targets.
 """
 
 import argparse
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from typing import Any
 
 import gpflow
@@ -23,6 +24,7 @@ from .large_data import load_late_flights, load_visits
 from .streaming_baselines import boosted_trees, svgp
 
 NUM_FEATURES = 512
+SIZES = (128, 256, 512)
 HEADERS = ["Model", "Seconds", "Log loss"]
 
 
@@ -40,7 +42,7 @@ def additive(subsets: list[list[int]]) -> Kernel:
     return gpflow.kernels.Sum([Matern32(0.1, np.ones(len(s)), active_dims=s) for s in subsets])
 
 
-def compare(split: Split, likelihood: Any, size: int, categories: Any = "auto") -> None:
+def compare(split: Split, likelihood: Any, categories: Any = "auto") -> None:
     data, is_label = (split.X, split.Y), isinstance(likelihood, Bernoulli)
     options = {"likelihood": likelihood, "progress": False}
     subsets, choosing = timed(nnf.choose_subsets, data, NUM_FEATURES, **options)
@@ -64,7 +66,7 @@ def compare(split: Split, likelihood: Any, size: int, categories: Any = "auto") 
         "one kernel": lambda: Matern32(0.5, np.full(X.shape[1], 2.0)),
         "our subsets": partial(additive, subsets),
     }
-    for name, kernel in kernels.items():
+    for (name, kernel), size in product(kernels.items(), SIZES):
         times = [10 * (choosing + seconds)]
         ((spent, model),) = svgp(
             X, split.Y, kernel(), size, times, gamma=0.02, likelihood=likelihood, mean=mean
@@ -76,8 +78,8 @@ def compare(split: Split, likelihood: Any, size: int, categories: Any = "auto") 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     runs = {
-        "flights": lambda: compare(load_late_flights(), Bernoulli(), 512, [1, 2]),
-        "visits": lambda: compare(load_visits(), Poisson(), 256),
+        "flights": lambda: compare(load_late_flights(), Bernoulli(), [1, 2]),
+        "visits": lambda: compare(load_visits(), Poisson()),
     }
     parser.add_argument("name", choices=runs)
     runs[parser.parse_args().name]()

@@ -54,7 +54,7 @@ def degree_sizes(neurons: NeuronFeatures, kernel: Kernel, degree: int) -> Degree
     b = 0 * mixing if b is None else b
     if isinstance(neurons.activation, Learned):
         z = flatten(neurons.ridge_layer(kernel).padded_ridges(degree + 1))  # type: ignore[union-attr]
-        s = c * np.asarray(z.e + gamma_of(z))
+        s = c * np.asarray(z.beta + gamma_of(z))
     elif expansion.sphere_dim is not None:
         s = sphere_series(neurons.activation, polar(w)[1], b, expansion.sphere_dim, degree).numpy()
     else:

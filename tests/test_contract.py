@@ -39,6 +39,7 @@ def test_bound_holds_before_and_after_training(pair, columns):
     assert_valid_bound(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pair", REPRESENTATIVES, ids=str)
 def test_an_optimizer_finds_no_way_above_the_evidence(pair):
     X, Y = regression_data(30, 3)
@@ -81,6 +82,7 @@ def test_bound_holds_with_an_ill_conditioned_kuu(pair):
     assert_valid_bound(gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.05))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pair",
     [

@@ -56,6 +56,7 @@ MODES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pair", "mode"),
     [
@@ -84,6 +85,7 @@ def test_second_derivatives_in_every_mode(pair, mode):
     np.testing.assert_allclose(MODES[mode](loss, x), true, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_a_bound_match_finite_differences():
     X, Y = regression_data(60, 2)
     features, kernel = Pair("learned", "matern32").build(X, 8)
@@ -112,6 +114,7 @@ def test_second_derivatives_of_a_bound_match_finite_differences():
         np.testing.assert_allclose(value, true, atol=1e-4 * np.abs(true).max())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pair",
     [
@@ -141,6 +144,7 @@ def test_any_number_of_rows_gives_the_plain_values_and_gradients(pair):
             np.testing.assert_allclose(found, true, rtol=1e-9, atol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["learned", "corrected", "softplus"])
 def test_a_large_step_compiles_nothing(family):
     X, Y = regression_data(900, 2)

@@ -22,6 +22,7 @@ def close_figures():
     plt.close("all")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pair", [*REPRESENTATIVES, Pair("learned", "ntk+se+constant")], ids=str)
 def test_figures_match_dense_algebra(pair, capsys):
     features, kernel = pair.build(X)

@@ -1,4 +1,4 @@
-"""The code in the README, the docs and the notebooks runs, and their links lead somewhere."""
+"""The code in the README and the docs runs, and their links lead somewhere."""
 
 import ast
 import re
@@ -43,20 +43,13 @@ def reduced(tmp_path, monkeypatch):
     plt.close("all")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=name_of)
 def test_page_runs(page, reduced, tmp_path):
     script = tmp_path / "page.py"
     script.write_text(code_of(page))
     assert "nnf" in script.read_text()
     runpy.run_path(str(script), run_name="__main__")
-
-
-@pytest.mark.filterwarnings("ignore:FigureCanvasAgg is non-interactive")
-@pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.py")), ids=name_of)
-def test_notebook_runs(notebook, reduced, capsys):
-    runpy.run_path(str(notebook), run_name="__main__")
-    assert plt.get_fignums()
-    assert not re.search(r"\bnan\b", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -12,6 +12,7 @@ from tests.contract import lbfgs, regression_data
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_points", [False, True])
 def test_noise_free_targets_leave_variances_positive_and_the_bound_under_its_ceiling(has_points):
     X = np.random.default_rng(0).standard_normal((1000, 2))
@@ -27,6 +28,7 @@ def test_noise_free_targets_leave_variances_positive_and_the_bound_under_its_cei
     assert 0 < model.elbo() < -len(X) / 2 * np.log(2 * np.pi * model.likelihood.variance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_compiled", [False, True])
 def test_an_overflow_at_a_trial_point_does_not_end_the_line_search(is_compiled):
     X = np.random.default_rng(2).standard_normal((300, 2))
@@ -41,6 +43,7 @@ def test_an_overflow_at_a_trial_point_does_not_end_the_line_search(is_compiled):
         model.predict_f(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tail", ["lognormal", "student"])
 def test_natural_gradients_classify_heavy_tailed_columns(tail):
     rng = np.random.default_rng(0)

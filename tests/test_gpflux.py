@@ -13,6 +13,7 @@ from tests.contract import regression_data
 from tests.pairs import ONE_PER_FAMILY, Pair
 
 
+@pytest.mark.slow
 def test_a_two_layer_deep_gp_trains_and_samples():
     tf.random.set_seed(0)
     X = np.linspace(-2, 2, 60)[:, None]
@@ -37,6 +38,7 @@ def test_a_two_layer_deep_gp_trains_and_samples():
     assert np.std(gpflux.models.deep_gp.sample_dgp(deep)(X) - Y) < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("whiten", "q_diag"), [(True, False), (False, True)])
 @pytest.mark.parametrize("pair", ONE_PER_FAMILY, ids=str)
 def test_draws_have_the_mean_and_covariance_of_predict_f(pair, whiten, q_diag):
@@ -82,6 +84,7 @@ def test_the_wrapper_is_refused_where_it_ignores_active_dims():
         covariances("se")
 
 
+@pytest.mark.slow
 def test_a_draw_is_one_smooth_function_that_an_optimizer_can_climb():
     tf.random.set_seed(0)
     X = regression_data(20, 2)[0]

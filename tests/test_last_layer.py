@@ -102,6 +102,7 @@ def trained(X, Y, likelihood, natural_step=None):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_shape_checks")
 def test_plain_training_fits_and_from_network_adds_only_doubt():
     train, (X, Y) = ridge(1500, 0), ridge(1000, 1)
@@ -120,6 +121,7 @@ def test_plain_training_fits_and_from_network_adds_only_doubt():
         nnf.from_network(gpflow.models.GPR(train, stock.RBF()), train)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_shape_checks")
 def test_a_classifier_trains_by_natural_gradients_and_is_imported():
     (X, Y), (X_new, Y_new) = ridge(1500, 0), ridge(500, 1)

@@ -78,6 +78,7 @@ def test_one_natural_step_reaches_sgpr_and_every_way_to_predict_agrees(pair, whi
     np.testing.assert_allclose(cov[1], true[1][:, 3:, 3:], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pair", "options"),
     [
@@ -111,6 +112,7 @@ def test_adam_fits_three_classes_on_minibatches_of_unknown_size():
     assert np.mean(np.argmax(model.predict_f(X)[0], 1) == labels[:, 0]) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", ["learned", "relu"])
 def test_natural_gradients_classify_with_coincident_and_parallel_neurons(activation):
     X = regression_data(60, 2)[0]
@@ -153,6 +155,7 @@ def test_fitc_cglb_and_sgpmc(pair):
         finite_gradients(model.training_loss, model.trainable_variables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["matern12", "ntk-relu", "se", "exp"])
 @pytest.mark.parametrize("pool_size", [1, 2])
 def test_variance_is_positive_on_a_neuron_with_almost_no_noise(name, pool_size):

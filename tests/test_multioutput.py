@@ -103,6 +103,7 @@ def test_cglb_and_traced_models_refuse_stock_active_dims_too():
         model.training_loss_closure((X, Y))()
 
 
+@pytest.mark.slow
 def test_coregionalisation_of_one_feature_two_latents_and_three_outputs():
     X = regression_data(6, 2)[0]
     for pair in (
@@ -113,6 +114,7 @@ def test_coregionalisation_of_one_feature_two_latents_and_three_outputs():
         assert_matches_its_latents(*pair.build(X, 1), X, X, only_mixed=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pair",
     [*REPRESENTATIVES, Pair("quadrature", "anova-se"), Pair("learned", "matern+white")],
@@ -136,6 +138,7 @@ def test_active_dims_equal_slicing_by_hand_under_any_batch_size(pair):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_shape_checks")
 @pytest.mark.parametrize("pair", ONE_PER_FAMILY, ids=str)
 def test_the_loss_and_its_gradients_compile_under_xla(pair):

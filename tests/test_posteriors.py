@@ -19,6 +19,7 @@ from tests.pairs import FAMILIES, Pair
 ORTHONORMAL = [Pair("harmonics", "matern32"), Pair("quadrature", "rule:rq+white")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whiten", [False, True])
 @pytest.mark.parametrize("q_form", ["none", "diagonal", "full"])
 @pytest.mark.parametrize("pair", ORTHONORMAL, ids=str)

@@ -13,6 +13,7 @@ from tests.pairs import PAIRS
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
 
 
+@pytest.mark.slow
 @settings(
     max_examples=20,
     derandomize=True,

@@ -14,6 +14,7 @@ from tests import stored, stored_fits
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", stored.BUILDS)
 def test_a_trained_model_copies_prints_and_opens_in_a_new_process(version, tmp_path):
     model, folder = stored.trained(version), tmp_path / version

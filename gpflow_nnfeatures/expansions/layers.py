@@ -109,15 +109,15 @@ def fixed_layer(
         s = sphere_series(activation, length, b, expansion.sphere_dim, degree)
         if tf.executing_eagerly() and max(expansion.degrees or [2]) > 1:
             _warn_if_linear(activation, np.abs(s), space.c.numpy())
-        e = mixing[..., None] * s / (space.c + TAPER)
-        return RidgeLayer(expansion, space, Ridges(direction, e=e))
+        beta = mixing[..., None] * s / (space.c + TAPER)
+        return RidgeLayer(expansion, space, Ridges(direction, beta=beta))
 
     _check_in_rkhs(expansion, activation, has_bias)
     squared_norm = tf.reduce_sum(tf.square(w), -1)
     if isinstance(activation, Polynomial):
         space = _space(expansion, len(activation.coefficients) - 1)
-        e = mixing[..., None] * tf.math.divide_no_nan(activation.taylor(b), space.c)
-        return RidgeLayer(expansion, space, Ridges(w, e=e))
+        beta = mixing[..., None] * tf.math.divide_no_nan(activation.taylor(b), space.c)
+        return RidgeLayer(expansion, space, Ridges(w, beta=beta))
     if isinstance(activation, ClosedForm):
         w = _inside_ball(w, activation.max_norm)
         neurons = _Neurons(w, b, activation.log_scale(squared_norm), mixing)
@@ -130,14 +130,14 @@ def fixed_layer(
 def learned_layer(
     expansion: RidgeExpansion, w: tf.Tensor, mixing: tf.Tensor, corrections: tf.Tensor
 ) -> RidgeLayer:
-    """Neurons mixing·τ(t) + Σ cₙeₙBₙ(t), where e is `corrections` in units of the norm of τ."""
+    """Neurons mixing·τ(t) + Σ cₙβₙBₙ(t), where β is `corrections` in units of the norm of τ."""
     degree = corrections.shape[-1] - 1  # It is −1 without any.
-    e, shift = corrections, None
+    beta, shift = corrections, None
     if expansion.sphere_dim is not None:
         w = polar(w)[0]
     else:
         squared_norm = tf.reduce_sum(tf.square(w), -1)
-        e *= (1 + squared_norm[..., None]) ** (-np.arange(degree + 1) / 2)
+        beta *= (1 + squared_norm[..., None]) ** (-np.arange(degree + 1) / 2)
         shift = squared_norm / 2
     if expansion.degrees is None and degree < 0:
         if expansion.is_even:  # The shift must take out the whole norm, √cosh|w|².
@@ -145,11 +145,13 @@ def learned_layer(
         space = Space(expansion.sphere_dim, expansion.profile, tf.zeros(0, tf.float64))
         return RidgeLayer(expansion, space, Ridges(w, mixing, shift))
     if expansion.degrees is None:
-        return RidgeLayer(expansion, _space(expansion, degree), Ridges(w, mixing, shift, e))
+        return RidgeLayer(expansion, _space(expansion, degree), Ridges(w, mixing, shift, beta))
     # A finite τ is part of the series.
     top = max(expansion.degrees)
-    e = mixing[..., None] + tf.pad(e[..., : top + 1], [[0, 0], [0, 0], [0, max(top - degree, 0)]])
-    return RidgeLayer(expansion, _space(expansion, top), Ridges(w, e=e))
+    beta = mixing[..., None] + tf.pad(
+        beta[..., : top + 1], [[0, 0], [0, 0], [0, max(top - degree, 0)]]
+    )
+    return RidgeLayer(expansion, _space(expansion, top), Ridges(w, beta=beta))
 
 
 def _warn_if_linear(activation: Activation, sizes: Array, c: Array) -> None:

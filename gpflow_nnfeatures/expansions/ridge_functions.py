@@ -2,10 +2,10 @@
 
 In the symbols of `ridge`:
 
-    z(x)    = a(x)·[γτ(t) + Σ cₙeₙBₙ(t)],    t = w·e(x)
-    ⟨z, z′⟩ = γγ′τ(w·w′) + Σ cₙ(eₙe′ₙ + γe′ₙ + γ′eₙ)Bₙ(w·w′)
+    z(x)    = a(x)·[γτ(t) + Σ cₙβₙBₙ(t)],    t = w·e(x)
+    ⟨z, z′⟩ = γγ′τ(w·w′) + Σ cₙ(βₙβ′ₙ + γβ′ₙ + γ′βₙ)Bₙ(w·w′)
 
-With γ = 1 and e = 0, z is an inducing point; with γ = 0 and eₙ = sₙ/cₙ it is the neuron Σ sₙBₙ.
+With γ = 1 and β = 0, z is an inducing point; with γ = 0 and βₙ = sₙ/cₙ it is the neuron Σ sₙBₙ.
 Nothing is divided by cₙ, and both lines hold the same terms, so a lower bound on cₙ is valid.
 
 Functions come in pools: fields have leading axes [M, K], and a feature is the sum of a pool.
@@ -41,7 +41,7 @@ class Ridges(NamedTuple):
     w: tf.Tensor
     gamma: Any = None
     shift: Any = None
-    e: Any = None
+    beta: Any = None
 
 
 def flatten(pools: Any) -> Any:
@@ -79,7 +79,7 @@ def _tau_term(space: Space, t: tf.Tensor, z: Ridges, other: Ridges) -> Any:
 
 
 def ridge_values(space: Space, z: Ridges, t: tf.Tensor, decay: Any = None) -> tf.Tensor:
-    """γτ(t) + Σ cₙeₙBₙ(t) for flat ridges, at t [units, N].
+    """γτ(t) + Σ cₙβₙBₙ(t) for flat ridges, at t [units, N].
 
     With `decay` [N], the result is multiplied by exp(−decay) before an exponential τ can overflow.
     """
@@ -87,8 +87,8 @@ def ridge_values(space: Space, z: Ridges, t: tf.Tensor, decay: Any = None) -> tf
     if z.gamma is not None and space.profile is not None:
         shifts = () if z.shift is None else (z.shift[:, None] + (0.0 if decay is None else decay),)
         parts.append(z.gamma[:, None] * space.profile(t, *shifts))
-    if z.e is not None:
-        terms = series(t, space.dim, space.c * z.e)
+    if z.beta is not None:
+        terms = series(t, space.dim, space.c * z.beta)
         parts.append(terms if decay is None else terms * tf.exp(-decay))
     return tf.add_n(parts)
 
@@ -97,25 +97,26 @@ def _half_product(space: Space, z: Ridges, other: Ridges) -> tf.Tensor:
     """H such that ⟨z, z′⟩ = H(z, z′) + H(z′, z), which takes one series where three would do."""
     t = tf.matmul(z.w, other.w, transpose_b=True)
     half = _tau_term(space, t, z, other) / 2
-    if z.e is None:
+    if z.beta is None:
         return half
-    return half + series(t, space.dim, space.c * z.e, other.e / 2 + gamma_of(other))
+    return half + series(t, space.dim, space.c * z.beta, other.beta / 2 + gamma_of(other))
 
 
 def _scales(z: Ridges, space: Space) -> tf.Tensor:
     """One over the norm of each pool."""
     pool_size = z.w.shape[1]
     own = 0.0 if z.gamma is None else tf.square(z.gamma)
-    if z.e is not None:
-        terms = space.c * tf.square(z.e)
+    if z.beta is not None:
+        terms = space.c * tf.square(z.beta)
         if space.dim is None:
             squared_norm = tf.reduce_sum(tf.square(z.w), -1)
             terms *= tf.stack(
-                list(each_degree(squared_norm, None, z.e.shape[-1] - 1, 1 + 0 * squared_norm)), -1
+                list(each_degree(squared_norm, None, z.beta.shape[-1] - 1, 1 + 0 * squared_norm)),
+                -1,
             )
         own += tf.reduce_sum(terms, -1)
     own = tf.reduce_sum(own, 1)
-    if pool_size == 1 and (z.gamma is None or z.e is None):
+    if pool_size == 1 and (z.gamma is None or z.beta is None):
         return tf.math.rsqrt(own + TINY)
     noise = _NOISE if space.dim is None else _NOISE_ON_SPHERE
     return tf.math.rsqrt(2 * tf.reduce_sum(_half_product(space, z, z), [1, 2]) + noise * own + TINY)
@@ -143,7 +144,7 @@ class RidgeLayer:
         z, scales = self.ridges, self.scales()[:, None]
         return z._replace(
             gamma=None if z.gamma is None else z.gamma * scales,
-            e=None if z.e is None else z.e * scales[..., None],
+            beta=None if z.beta is None else z.beta * scales[..., None],
         )
 
     def gram(self) -> tf.Tensor:
@@ -170,9 +171,9 @@ class RidgeLayer:
         return _pooled_half(space, z, z2) + tf.transpose(_pooled_half(space, z2, z))
 
     def padded_ridges(self, num_terms: int) -> Ridges:
-        """Unit-norm functions with `e` cut or filled with zeros to this length."""
+        """Unit-norm functions with β cut or filled with zeros to this length."""
         z = self.unit_ridges()
         if not num_terms:
             return z
-        e = z.w[..., :0] if z.e is None else z.e[..., :num_terms]
-        return z._replace(e=tf.pad(e, [[0, 0], [0, 0], [0, num_terms - e.shape[-1]]]))
+        beta = z.w[..., :0] if z.beta is None else z.beta[..., :num_terms]
+        return z._replace(beta=tf.pad(beta, [[0, 0], [0, 0], [0, num_terms - beta.shape[-1]]]))

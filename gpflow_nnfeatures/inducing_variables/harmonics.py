@@ -117,9 +117,9 @@ class SphericalHarmonicFeatures(Features):
         layer = other.layer(kernel) if isinstance(other, NeuronFeatures) else None
         if not isinstance(layer, RidgeLayer):
             return None
-        # Within degree n, a ridge function is (γ + eₙ) times the kernel at its direction.
+        # Within degree n, a ridge function is (γ + βₙ) times the kernel at its direction.
         z = flatten(layer.padded_ridges(len(self.counts)))
-        weights = z.e if z.gamma is None else z.e + z.gamma[:, None]
+        weights = z.beta if z.gamma is None else z.beta + z.gamma[:, None]
         values = tf.transpose(self._on_sphere(self._expansion(kernel), z.w))
         products = values * tf.gather(weights, self.degrees, axis=1)
         return tf.transpose(pool_rows(products, *layer.ridges.w.shape[:2]))

@@ -81,7 +81,7 @@ class RidgeActivation(gpflow.Module):
         z = flatten(layer.unit_ridges())
         self.sphere_dim, self.tau = layer.space.dim, layer.space.profile
         self.gamma, self.shift = (None if x is None else fixed(x) for x in (z.gamma, z.shift))
-        self.coefficients = None if z.e is None else fixed(layer.space.c * z.e)
+        self.coefficients = None if z.beta is None else fixed(layer.space.c * z.beta)
 
     def __call__(self, t: tf.Tensor, decay: Any = None) -> tf.Tensor:
         ridges = Ridges(None, self.gamma, self.shift, self.coefficients)

@@ -1,5 +1,6 @@
 """Quadrature features as a scikit-learn transformer."""
 
+import math
 from numbers import Real
 from typing import Any
 
@@ -115,39 +116,23 @@ class QuadratureSampler(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseE
         X = validate_data(self, _unmasked(X), reset=False, **ACCEPTED)
         Z = np.empty((X.shape[0], self._n_features_out), X.dtype)
         # Blocks that stay in the cache, yet amortise reading the nodes.
-        blocks = list(gen_batches(len(Z), max(256, 2**16 // Z.shape[1])))
-        if self._groups is None:
-            self._fill_whole_rows(X, Z, blocks)
-        else:
-            for rows in blocks:
-                self._fill_subsets([_columns(X[rows], group) for group in self._groups], Z[rows])
+        for rows in gen_batches(len(Z), max(256, 2**19 // Z[0].nbytes)):
+            part = X[rows]
+            tables = [part] if self._groups is None else [_columns(part, g) for g in self._groups]
+            self._fill(tables, Z[rows])
         return Z
 
-    def _fill_whole_rows(self, X: Any, Z: Array, blocks: list[slice]) -> None:
-        """With sines as shifted cosines, each step is one loop over a whole block of Z."""
-        rule = self.rules_[0]
-        nodes = np.zeros((X.shape[1], Z.shape[1]), Z.dtype)
-        phases, amplitudes = np.zeros((2, *Z[blocks[0]].shape), Z.dtype)
-        used = slice(rule.num_features)
-        nodes[:, used] = self._scales[0] * np.vstack([rule.nodes, rule.nodes[rule.has_sine]]).T
-        phases[:, len(rule.nodes) :], amplitudes[:, used] = np.pi / 2, rule.amplitudes
-        for rows in blocks:
-            block = X[rows] @ nodes
-            block -= phases[: len(block)]
-            np.multiply(np.cos(block, out=block), amplitudes[: len(block)], out=Z[rows])
-            if self._fades and (fade := self._fades[0]):
-                fade.apply(self._scales[0] * _dense(X[rows]), Z[rows])
-
-    def _fill_subsets(self, tables: list[Array], Z: Array) -> None:
+    def _fill(self, tables: list[Any], Z: Array) -> None:
+        """Each table is [rows, D], or [rows, subsets, D] for the subsets that share a rule."""
         start, fades = 0, self._fades or [None] * len(tables)
         for table, rule, scale, fade in zip(tables, self.rules_, self._scales, fades, strict=True):
             width = max(rule.num_features, fade.random.num_features if fade else 0)
-            stop = start + table.shape[1] * width
+            stop = start + math.prod(table.shape[1:-1]) * width
             block = Z[:, start:stop].reshape(*table.shape[:-1], width)
             rule.features(table, scale, out=block[..., : rule.num_features])
             if fade:
                 block[..., rule.num_features :] = 0
-                fade.apply(scale * table, block)
+                fade.apply(scale * _dense(table), block)
             start = stop
         Z[:, start:] = 0
 

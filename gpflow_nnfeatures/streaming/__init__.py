@@ -6,10 +6,11 @@ not depend on their number.
 
     survey → periods → nodes (sharing) → statistics (design) → evidence (weights) → SVGP
 
-`chunks` and `rows` read the data for every pass, `sinusoids` and `tables` evaluate the basis,
-`prior` reads the kernel, `budget` judges the result, and `fit` runs the steps. Under other
-likelihoods, `observations` and `passes` repeat the sums with weights. `subsets` chooses a kernel's
-terms before a fit, and `additive` reads them after it.
+`chunks` and `rows` read the data for every pass. `sinusoids` evaluates the basis, and `tables` and
+`toeplitz` are short cuts to its sums. `prior` reads the kernel, and `fit` runs the steps. Where the
+features are too few, `budget` warns and `unresolved` widens the posterior. Under other likelihoods,
+`observations` and `passes` repeat the sums with weights. `subsets` chooses a kernel's terms before
+a fit, and `additive` reads them after it.
 """
 
 from ..kernels.fourier.fitted_nodes import BudgetWarning

@@ -15,7 +15,7 @@ from ..kernels.fourier.basis import FourierBasis
 from ..kernels.fourier.fitted_nodes import BudgetWarning
 from ..kernels.fourier.structure import Structure
 from .copies import hashes
-from .evidence import Fit, posterior
+from .evidence import Fit
 from .rows import Rows
 from .statistics import Statistics
 from .survey import Survey
@@ -94,9 +94,7 @@ def check_weakest_features(statistics: Statistics, fit: Fit, structure: Structur
     is_exact = fit.noise <= NEGLIGIBLE * statistics.squares.mean() / statistics.count
     if is_exact or not could_grow.any():
         return
-    is_weak = could_grow & (fit.log_weights <= np.quantile(fit.log_weights[could_grow], 0.2))
-    without = posterior(statistics, np.where(is_weak, -np.inf, fit.log_weights), fit.noise)
-    rise = (without.misfit - fit.posterior.misfit) / statistics.count
+    rise = fit.posterior.rise_without(fit.weakest(could_grow)) / statistics.count
     if rise > 0.05 + 3 / statistics.count:
         _warn(
             basis,

@@ -11,6 +11,7 @@ from ..kernels.fourier.basis import FourierBasis
 from .rows import Rows
 from .sinusoids import sinusoid_blocks
 from .tables import cross_products, pair_forms, tabulate
+from .toeplitz import lattice_products
 
 
 class Design:
@@ -26,6 +27,10 @@ class Design:
 
     def products(self, weights: Array | None, columns: Array) -> tuple[Array, Array]:
         """Φᵀ diag(weights) Φ, for weights of either sign, and Φᵀ columns."""
+        if not self.tables and (
+            found := lattice_products(self.basis, self.rows.X, weights, columns)
+        ):
+            return found
         gram, sums = np.zeros((self.size, self.size)), np.zeros((self.size, columns.shape[1]))
 
         def fill(rows: Array, others: Array, block: Array) -> None:

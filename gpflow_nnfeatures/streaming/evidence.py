@@ -16,6 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
+from scipy.linalg.blas import dtrmm
+from scipy.linalg.lapack import dtrtri
 
 from ..inputs import Array
 from .prior import Prior
@@ -39,6 +41,11 @@ class Posterior(NamedTuple):
     misfit: float
     """yᵀy/s − bᵀμ."""
 
+    def rise_without(self, is_dropped: Array) -> float:
+        """How much higher the misfit would be without some features."""
+        upper = np.linalg.qr(self.inverse_factor[:, is_dropped], mode="r")
+        return np.sum(linalg.solve_triangular(upper, self.mean[is_dropped], trans="T") ** 2)
+
 
 def posterior(statistics: Statistics, log_weights: Array, noise: float) -> Posterior:
     """For the log weight of each feature. All outputs share it and the noise."""
@@ -50,13 +57,25 @@ def posterior(statistics: Statistics, log_weights: Array, noise: float) -> Poste
     B[np.diag_indices_from(B)] += 1
     factor = linalg.cholesky(B.T, lower=True, overwrite_a=True, check_finite=False)
     log_determinant = 2 * np.log(np.diag(factor)).sum()
-    inverse = linalg.lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+    inverse = _inverted(factor)
     whitened = inverse @ (roots[:, None] * statistics.projections) / np.sqrt(noise)
     misfit = statistics.squares.sum() / noise - np.sum(whitened**2)
     complexity = statistics.count * np.log(2 * np.pi * noise) + log_determinant
     log_evidence = -0.5 * (len(statistics.mean) * complexity + misfit)
     variances = np.einsum("ij,ij->j", inverse, inverse)
     return Posterior(log_evidence, inverse.T @ whitened, inverse, variances, misfit)
+
+
+def _inverted(lower: Array) -> Array:
+    """A triangle's inverse, in its place. By halves, most of the work is in faster products."""
+    half = len(lower) // 2
+    if half < 48:
+        return dtrtri(lower, lower=True, overwrite_c=True)[0]
+    lower[:half, :half] = top = _inverted(lower[:half, :half].copy("F"))
+    lower[half:, half:] = corner = _inverted(lower[half:, half:].copy("F"))
+    below = dtrmm(-1.0, top, lower[half:, :half], side=1, lower=True)
+    lower[half:, :half] = dtrmm(1.0, corner, below, lower=True, overwrite_b=True)
+    return lower
 
 
 class Fit(NamedTuple):
@@ -72,6 +91,10 @@ class Fit(NamedTuple):
     def coefficients(self) -> Array:
         """The posterior mean as weights of Φ, [M, P]."""
         return np.exp(self.log_weights / 2)[:, None] * self.posterior.mean
+
+    def weakest(self, is_among: Array) -> Array:
+        """The fifth of these features that has least weight, and so the finest detail."""
+        return is_among & (self.log_weights <= np.quantile(self.log_weights[is_among], 0.2))
 
 
 class Evidence:

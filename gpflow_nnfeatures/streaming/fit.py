@@ -9,7 +9,6 @@ import gpflow
 import numpy as np
 from gpflow.kernels import Kernel
 from gpflow.likelihoods import Gaussian, Likelihood
-from scipy import linalg
 
 from ..inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
 from ..inputs import Array, Seed, check_count
@@ -27,6 +26,7 @@ from .prior import Prior, log_noise_limits
 from .rows import StreamReader, Support
 from .statistics import Statistics, sum_rows
 from .survey import MAX_FEATURES, Survey, take_survey
+from .unresolved import honest_posterior
 
 
 def fit_streaming(
@@ -199,19 +199,16 @@ def _model(
 ) -> FittedSVGP:
     basis, single = statistics.basis, len(fits) == 1
     kernels = [QuadratureKernel(prior.kernel_at(fit.theta), basis) for fit in fits]
+    means, roots = zip(
+        *map(honest_posterior, map(statistics.output, range(len(fits))), fits), strict=True
+    )
     return FittedSVGP(
         StreamReader(len(basis.lower), basis.names, statistics.target_names, basis.dates, support),
         kernels[0] if single else gpflow.kernels.SeparateIndependent(kernels),
         likelihood,
         (FiniteRankFeatures if single else SharedFiniteRankFeatures)(len(statistics.gram)),
         mean_function=gpflow.functions.Constant(statistics.mean),
-        q_mu=np.hstack([fit.posterior.mean for fit in fits]),
-        q_sqrt=np.stack([_lower_factor(fit.posterior.inverse_factor) for fit in fits]),
+        q_mu=np.hstack(means),
+        q_sqrt=np.stack(roots),
         num_data=round(statistics.count),
     )
-
-
-def _lower_factor(inverse_factor: Array) -> Array:
-    """The Cholesky factor of B⁻¹ = L⁻ᵀL⁻¹, by QR: forming B⁻¹ would square the condition number."""
-    upper = linalg.qr(inverse_factor, mode="r", check_finite=False)[0]
-    return upper.T * np.sign(np.diag(upper))

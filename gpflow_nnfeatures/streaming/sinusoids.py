@@ -50,13 +50,24 @@ class Axis:
         return table[self.rows]
 
 
+def axes_of(points: Array) -> list[Axis]:
+    """Those along which any of these nodes leaves the origin."""
+    return [Axis(j, points[:, j]) for j in np.flatnonzero(points.any(0))]
+
+
+def coordinates(basis: FourierBasis, X: Array) -> Array:
+    """[axes, rows]: each column from the centre of the box, and then the phase of each cycle."""
+    x = (X - basis.centre).T
+    return np.vstack([x, basis.fundamentals @ x])
+
+
 def sinusoid_blocks(basis: FourierBasis, X: Array) -> Iterator[tuple[slice, Array]]:
     """Blocks of rows and Φ at them, as [M, rows]. Monomials are divided by their `sizes`."""
     count, origins, points = len(basis.nodes), basis.num_origins, basis.points
     lattices, is_scattered = [], np.arange(count) >= origins
     for term in np.flatnonzero(np.bincount(basis.terms[origins:]) * len(X) >= MIN_SINES):
         index = origins + np.flatnonzero(basis.terms[origins:] == term)
-        axes = [Axis(j, points[index, j]) for j in np.flatnonzero(points[index].any(0))]
+        axes = axes_of(points[index])
         if sum(len(axis.others) + 2 for axis in axes) < len(index):
             lattices.append((index, axes))
             is_scattered[index] = False
@@ -66,8 +77,7 @@ def sinusoid_blocks(basis: FourierBasis, X: Array) -> Iterator[tuple[slice, Arra
     length = int(np.clip(BLOCK_SIZE // (2 * count), 256, 4096))
     for start in range(0, len(X), length):
         rows = slice(start, start + length)
-        x = (X[rows] - basis.centre).T
-        x = np.vstack([x, basis.fundamentals @ x])
+        x = coordinates(basis, X[rows])
         block = np.empty((2 * count - origins, x.shape[1]))
         block[:origins] = 1
         for index, axes in lattices:

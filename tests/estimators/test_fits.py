@@ -101,6 +101,7 @@ def large():
     return NeuronGPRegressor(0, effort=0.2).fit(pd.concat([table, table]), pd.concat([y, y]))
 
 
+@pytest.mark.slow
 def test_a_large_table_gets_calibrated_deep_neurons(large):
     table, y, truth, noise = sales(3000, 1)
     assert isinstance(large.model_.kernel.model.kernel, DeepKernel)
@@ -114,12 +115,14 @@ def test_a_large_table_gets_calibrated_deep_neurons(large):
     np.testing.assert_allclose(pickle.loads(pickle.dumps(large)).predict(table[:9]), mean[:9])
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_model_with_or_without_copies(large):
     table, y, *_ = sales(3000, 0)
     again = NeuronGPRegressor(0, effort=0.2).fit(table, y)
     assert np.array_equal(again.predict(table, True), large.predict(table, True))
 
 
+@pytest.mark.slow
 def test_a_large_classifier_reads_every_pool_and_obeys_weights(monkeypatch):
     monkeypatch.setattr(estimators, "POOL_ROWS", 1000)
     rng = np.random.default_rng(0)
@@ -153,6 +156,7 @@ def test_a_fit_that_never_recovers_leaves_no_model(monkeypatch):
     assert not isinstance(getattr(model, "model_", None), gpflow.models.GPModel)
 
 
+@pytest.mark.slow
 def test_a_large_grid_whose_x_settles_y_is_learnt_with_confidence():
     X = np.tile([["a"], ["b"], ["c"]], (700, 1))
     model = NeuronGPRegressor(0, effort=0.1).fit(X, np.tile([1.0, 5, 2], 700))

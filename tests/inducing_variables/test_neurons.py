@@ -255,6 +255,7 @@ def test_training_from_the_start_does_not_collapse_to_noise(activation):
     assert model.likelihood.variance.numpy() < 0.25 * Y.var()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*neurons explain only")
 @pytest.mark.parametrize("activation", ["softplus", "tanh"])
 def test_a_few_smooth_neurons_fit_more_than_a_quadratic(activation):

@@ -100,6 +100,7 @@ def test_centres_start_where_the_kernel_is_defined():
         assert len(np.unique(W)) > count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["product", "nested", "stock-matern52"])
 def test_pools_beat_as_many_points(name):
     X, Y = regression_data(150, 2)

@@ -114,6 +114,7 @@ def test_periods_slopes_and_products_match_stock_kernels_near_and_far(name):
     assert np.linalg.eigvalsh(K - features @ features.T).min() > -1e-12 * K.max()
 
 
+@pytest.mark.slow
 def test_compiled_gradients_of_a_product_are_the_stock_kernels_even_in_the_period():
     exact = PRODUCTS["changing season"][0]() + Linear(active_dims=[1]) * cosine(0.9)
     kernel = QuadratureKernel.from_data(X, exact, 400, seed=0)

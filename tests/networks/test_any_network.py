@@ -112,6 +112,7 @@ def test_traced_layers_give_the_gradient_in_each_weight(k):
         np.testing.assert_allclose(ours / scale, theirs, rtol=1e-3, atol=1e-5)
 
 
+@pytest.mark.slow
 @both_keras
 def test_a_cnn_takes_images_is_copied_and_can_be_stored(k, tmp_path):
     images = np.random.default_rng(0).random((60, 12, 12, 1))

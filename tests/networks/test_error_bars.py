@@ -200,6 +200,7 @@ def test_bad_data_is_refused_with_the_cause():
         from_network(trained(), (X[:50], y[:50] + 10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [regression_model, classification_model])
 def test_the_model_is_at_home_in_gpflow(build, tmp_path):
     model = build()

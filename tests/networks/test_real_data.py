@@ -119,6 +119,7 @@ def test_rows_are_predicted_a_batch_at_a_time(monkeypatch):
         model.predict_y(np.where(np.arange(700)[:, None] == 600, np.nan, rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [[1, 2], [-1, 1], ["no", "yes"], [3, 5, 9], list("xyz")])
 def test_a_classifier_scores_its_own_labels_at_any_logit(classes):
     X, edges = TRAIN[0][:150], np.linspace(-2, 2, len(classes) + 1)[1:-1]
@@ -152,6 +153,7 @@ def test_probabilities_become_unsure_far_from_two_moons():
     assert np.mean(np.maximum(far, 1 - far)) < 0.6
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dispersion", [1e-9, 0.5])
 def test_a_poisson_network_gets_a_likelihood_of_counts(dispersion):
     if "loss" not in regressor().get_params():

@@ -32,6 +32,7 @@ def client(tmp_path_factory):
         yield client
 
 
+@pytest.mark.slow
 def test_dask_arrays_give_the_same_nodes_and_sums(kernel, client, assert_same):
     rng = np.random.default_rng(0)
     X = rng.random((20_000, 3))  # More than the subsample holds.

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from gpflow_nnfeatures.kernels.fourier.basis import basis_of_terms
-from gpflow_nnfeatures.quadrature.sampling import graded, signed_steps
+from gpflow_nnfeatures.quadrature.sampling import graded, lattice, signed_steps
 from gpflow_nnfeatures.streaming.design import Design
 from gpflow_nnfeatures.streaming.rows import Rows
 from gpflow_nnfeatures.streaming.tables import tabulate
+from gpflow_nnfeatures.streaming.toeplitz import lattice_products
 
 ROWS = 6000
 
@@ -74,6 +75,30 @@ def test_graded_lattices_with_cycles_and_slopes_give_the_products_of_the_definit
     basis = replace(basis, fundamentals=np.array([[0.07, 0]]), powers=powers, pivots=0.5 * powers)
     heights = np.c_[X[:, 1] - 0.5, (X[:, 0] - 1) ** 2]
     assert_products_of_the_definition(basis, Rows(X, X, np.ones(ROWS)), heights / heights.max(0))
+
+
+@pytest.mark.parametrize(
+    ("spacings", "count", "applies"),
+    [
+        ([0.7, 0, 0], 70, True),
+        ([0, 0.3, 0], 70, True),
+        ([0.7, 0.3, 0], 100, True),
+        ([0.4, 0, 1], 100, True),
+        ([0.7, 0.8, 1], 400, True),
+        ([0.7, 0.3, 0], 8, False),
+    ],
+    ids=["one column", "the second", "two", "column and cycle", "three axes", "too few to gain"],
+)
+def test_an_even_lattice_gives_the_products_of_the_definition(spacings, count, applies):
+    X, spacings = np.random.default_rng(0).uniform(-3, 4, (ROWS, 2)), np.array(spacings)
+    points = np.zeros((count, 3))
+    points[:, spacings > 0] = lattice(spacings[spacings > 0], count)
+    basis = basis_of_terms(
+        [points], [np.zeros(count)], lower=X.min(0), upper=X.max(0), margins=np.ones((1, 2))
+    )
+    basis = replace(basis, fundamentals=np.array([[2.3, 0]]))
+    assert (lattice_products(basis, X, None, X) is not None) == applies
+    assert_products_of_the_definition(basis, Rows(X, X, np.ones(ROWS)))
 
 
 def assert_products_of_the_definition(basis, rows, heights=None):

@@ -116,6 +116,7 @@ def test_more_features_approach_the_exact_gp(kind, tolerance):
     assert max(errors[-1]) < tolerance
 
 
+@pytest.mark.slow
 def test_the_signal_and_the_noise_are_recovered_as_by_an_exact_gp(model, data, kernel):
     parts = Matern32(active_dims=[0]) + Matern32(lengthscales=[1, 1], active_dims=[1, 2])
     exact = gpflow.models.GPR(data, parts, noise_variance=0.01)
@@ -184,6 +185,7 @@ def test_units_do_not_matter(model, data, kernel, scale, offset):
     np.testing.assert_allclose(variance / scale**2, expected[1], rtol=1e-2)
 
 
+@pytest.mark.slow
 def test_each_output_has_its_own_scale_and_noise(data, kernel):
     X, y = data
     second = 1e4 * (np.cos(4 * X[:, :1]) + 0.3 * np.random.default_rng(2).normal(size=y.shape))

@@ -50,6 +50,7 @@ def natural_gradient_svgp(model, data, likelihood):
     return stock
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_fit_is_a_natural_gradient_svgps_optimum(name):
     data, likelihood = draw(name, 200), CASES[name][0]()
@@ -127,6 +128,7 @@ def test_seasonal_counts_in_the_millions_are_forecast():
     np.testing.assert_allclose(model.predict_y(days)[0][:, 0], rates, rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "kernel"), [(100, Matern32()), (9000, RBF())])
 def test_labels_that_a_boundary_separates_are_fitted(count, kernel):
     X = np.random.default_rng(0).normal(size=(count, 2))

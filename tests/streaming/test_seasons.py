@@ -110,6 +110,7 @@ def test_a_period_is_refined_only_within_its_transform():
     assert found.period.numpy() == pytest.approx(0.999, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_co2_is_forecast_from_its_dates():
     warnings.simplefilter("ignore", nnf.BudgetWarning)
     readings = co2.load_pandas().data.dropna().co2
