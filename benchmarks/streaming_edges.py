@@ -25,6 +25,11 @@ SMOOTH: list[Callable[[Array], Array]] = [
 ]
 
 
+def mean_square(model: Any, X: Array, truth: Array, noise: float) -> float:
+    mean, variance = map(np.ravel, model.predict_y(X))
+    return np.mean(((mean - truth) ** 2 + noise**2) / variance)
+
+
 def on_rough(kind: type, order: int, noise: float = 1e-4) -> list[float]:
     """The scores among the rows and past them, on a random walk that is summed `order` times."""
     steps, squares = np.geomspace(0.02, 0.3, 6), []
@@ -35,21 +40,22 @@ def on_rough(kind: type, order: int, noise: float = 1e-4) -> list[float]:
             walk = np.cumsum(walk) / np.cumsum(walk).std()
         y, *truths = (np.interp(t, np.linspace(-1, 11, len(walk)), walk) for t in (x, *tests))
         model = nnf.fit_streaming((x, rng.normal(y, noise)), kind(), 128)
-        for t, truth in zip(tests, truths, strict=True):
-            mean, variance = map(np.ravel, model.predict_y(t))
-            squares.append(np.mean(((mean - truth) ** 2 + noise**2) / variance))
-    return np.sqrt(np.reshape(squares, (-1, 2)).mean(0)).tolist()
+        squares.append(
+            [mean_square(model, *pair, noise) for pair in zip(tests, truths, strict=True)]
+        )
+    return np.sqrt(np.mean(squares, 0)).tolist()
 
 
 def on_smooth(kind: type, width: int, noise: float) -> str:
-    """The largest gap and ratio over a plane, a bowl and a wave."""
+    """The largest gap, ratio and score over a plane, a bowl and a wave."""
     rng, found = np.random.default_rng(0), []
     for function in SMOOTH:
         X = rng.uniform(0, 10, (1000, width))
-        y, rows = rng.normal(function(X), noise), beyond(X[:, 0])
-        model = nnf.fit_streaming((X, y), kind(), 256)
-        found.append(beside_exact(model, X, y, np.c_[rows, 0 * rows + 5][:, :width])[1:])
-    return "{:.2f}, {:.2f}".format(*np.max(found, 0))
+        y, ends = rng.normal(function(X), noise), beyond(X[:, 0])
+        model, rows = nnf.fit_streaming((X, y), kind(), 256), np.c_[ends, 0 * ends + 5][:, :width]
+        score = mean_square(model, rows, function(rows), noise) ** 0.5
+        found.append([*beside_exact(model, X, y, rows)[1:], score])
+    return "{:.2f}, {:.1f}, {:.1f}".format(*np.max(found, 0))
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ MOVED = {
     "quadrature.spectra:Gaussian": "quadrature.spectrum:Gaussian",
     "quadrature.spectra:Matern": "quadrature.spectrum:Matern",
     "quadrature.spectra:RationalQuadratic": "quadrature.spectrum:RationalQuadratic",
+    "quadrature.spectra:Spectrum": "quadrature.spectrum:Spectrum",
 }
 
 for old, new in MOVED.items():

@@ -250,6 +250,7 @@ def _panels(count: int) -> list["Axes"]:
 
 def _draw_term(ax: "Axes", term: TermPosterior, x: Array, names: list[str]) -> None:
     ax.set(title=term.name, xlabel=names[0], ylabel="effect on f")
+    ax.locator_params("x", nbins=4)  # More labels of raw values would overlap in a small panel.
     if len(x) == 1:
         half = 1.96 * np.sqrt(term.variance)
         ax.fill_between(x[0], term.mean - half, term.mean + half, alpha=0.35, lw=0)

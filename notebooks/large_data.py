@@ -90,8 +90,7 @@ plt.show()
 
 # %%
 X, y = next(iter(Readings([0])))
-panels = nnf.plotting.plot_terms(model, X)
-panels[0].locator_params(nbins=4)
+nnf.plotting.plot_terms(model, X)
 plt.show()
 
 # %% [markdown]

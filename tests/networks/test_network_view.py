@@ -7,12 +7,11 @@ import tensorflow as tf
 from scipy.special import erf
 from sklearn.kernel_ridge import KernelRidge
 
-from gpflow_nnfeatures import activations, kernels
+from gpflow_nnfeatures import activations, kernels, nystrom_residual
 from gpflow_nnfeatures.inducing_variables.neurons import NeuronFeatures
 from gpflow_nnfeatures.networks import (
     kernel_ridge,
     neurons_from_layer,
-    nystrom_residual,
     to_network,
 )
 from tests.networks.examples import fit, random_arrays, regressor

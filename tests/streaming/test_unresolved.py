@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gpflow.covariances import Kuf
 from gpflow.kernels import Matern12, Matern32
+from gpflow.optimizers import NaturalGradient
 
 import gpflow_nnfeatures as nnf
 
@@ -46,20 +47,30 @@ def test_error_bars_hold_among_the_rows_past_them_and_in_a_gap(kind, order):
     assert 0.4 < rms["gap"] < 1.7
 
 
-def test_a_resolved_term_keeps_all_its_rows_beside_one_that_is_not():
-    rng = np.random.default_rng(0)
-    f, X = random_walk(rng), rng.uniform(0, 10, (40_000, 2))
-    y = rng.normal(f(X[:, 0]) + np.sin(X[:, 1]), NOISE)
-    model = nnf.fit_streaming((X, y), nnf.kernels.SparseANOVA([[0], [1]], Matern32()), 128)
+def exact_precision(model, X):
     features = Kuf(model.inducing_variable, model.kernel, X).numpy()
-    precision = np.eye(len(features)) + features @ features.T / model.likelihood.variance.numpy()
+    noise = model.likelihood.variance.numpy()
+    return features / noise, np.eye(len(features)) + features @ features.T / noise
+
+
+def test_one_natural_gradient_step_gives_back_the_exact_posterior():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 10, (5000, 1))
+    data = X, rng.normal(random_walk(rng)(X), NOISE)
+    model = nnf.fit_streaming(data, Matern12(), 24)
+    features, precision = exact_precision(model, X)
+    exact = np.linalg.solve(precision, features @ (data[1] - model.mean_function(X)))
+    assert np.abs(model.q_mu - exact).max() > 0.01
+    NaturalGradient(1.0).minimize(lambda: model.training_loss(data), [(model.q_mu, model.q_sqrt)])
+    np.testing.assert_allclose(model.q_mu, exact, atol=1e-6)
+
+
+def test_the_posterior_of_terms_that_can_stand_in_for_each_other_only_grows_wider():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 20_000)
+    X, y = np.c_[x, np.sin(x / 7)], rng.normal(random_walk(rng)(x), NOISE)
+    model = nnf.fit_streaming((X, y), nnf.kernels.SparseANOVA([[0], [1]], Matern32()), 64)
     root = model.q_sqrt.numpy()[0]
-    ratios = []
-    for column in (0, 1):
-        # The difference between two rows that share the other column is one term's alone.
-        pair = np.full((2, 2), 5.0)
-        pair[0, column] = 3
-        change = Kuf(model.inducing_variable, model.kernel, pair).numpy() @ [1, -1]
-        ratios.append(np.sum((change @ root) ** 2) / (change @ np.linalg.solve(precision, change)))
-    assert ratios[0] > 10
-    assert ratios[1] == pytest.approx(1, abs=0.05)
+    ratios = np.linalg.eigvalsh(root.T @ exact_precision(model, X)[1] @ root)
+    assert ratios.min() > 1 - 1e-6
+    assert 10 < ratios.max() < len(X) / len(root) / 3 + 1e-6
