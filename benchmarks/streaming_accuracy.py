@@ -105,7 +105,7 @@ def flights() -> None:
 
 def terrain() -> None:
     split = load_terrain()
-    unit = streaming({f"Matern32, {size}": (split, Matern32(), size) for size in (1280, 4096)})
+    unit = streaming({f"Matern32, {M}": (split, Matern32(), M) for M in (1280, 2048, 4096)})
     other_tools(split, num_leaves=255, learning_rate=0.2, max_bin=511)
     start = partial(Matern32, lengthscales=[0.3, 0.3])
     baselines: Baselines = {

@@ -1,19 +1,22 @@
 """Every object that the package fits for a user, and the code that stores and opens each.
 
-`python -m tests.stored_fits FOLDER` made `tests/fixtures/v1_fits`. Never write that folder again:
-later versions must open it as it is.
+`python -m tests.stored_fits tests/fixtures/NAME` made each folder in `FOLDERS`. Never write one
+again: later versions must open it as it is.
 """
 
 import pickle
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 
 import gpflow
 import numpy as np
+import pandas as pd
 import tensorflow as tf
 
 import gpflow_nnfeatures as nnf
+from gpflow_nnfeatures import quadrature as rules
 from gpflow_nnfeatures.sklearn import QuadratureSampler
 from tests.contract import regression_data
 from tests.networks.examples import forward, random_arrays
@@ -66,9 +69,51 @@ OTHERS = {
     "subset_sampler": lambda: QuadratureSampler(1.0, 12, "auto", 0, subsets=[[0], [1]]).fit(X),
 }
 
+TABLE = pd.DataFrame({"size": X[:, 0], "day": pd.date_range("2020", periods=60)})
+TOWNS = TABLE.assign(town=["Ash", "Elm", None] * 20)
+
+
+def weekly():
+    season = stock.RBF(active_dims=[1]) * stock.Periodic(stock.RBF(active_dims=[1]), 7)
+    return stock.Linear(active_dims=[0]) + season
+
+
+def streamed(Y, likelihood):
+    return quietly(partial(nnf.fit_streaming, likelihood=likelihood), (TABLE, Y), weekly(), 20)
+
+
+FOLDERS = {
+    "v1_fits": MODELS | OTHERS,
+    "v1_others": {
+        "spherical_network": lambda: exported(nnf.QuadratureFeatures.from_data, nnf.kernels.NTK(2)),
+        "arc_cosine_network": lambda: exported(nnf.NeuronFeatures.from_data, stock.ArcCosine(2)),
+        "spectra": lambda: [rules.Gaussian(), rules.Matern(0.5), rules.RationalQuadratic(2.0)],
+    },
+    "v2_fits": {
+        "seasons": lambda: streamed(Y, None),
+        "labels": lambda: streamed(Y > 0, gpflow.likelihoods.Bernoulli(tf.sigmoid)),
+        "counts": lambda: streamed(np.round(3 * Y**2), gpflow.likelihoods.Poisson()),
+        "outliers": lambda: streamed(Y, gpflow.likelihoods.StudentT()),
+        "table_regressor": lambda: nnf.sklearn.NeuronGPRegressor(0).fit(TOWNS, Y[:, 0]),
+        "table_classifier": lambda: nnf.sklearn.NeuronGPClassifier(0).fit(TOWNS, Y[:, 0] > 0),
+        "deep_regressor": lambda: nnf.sklearn.NeuronGPRegressor(0, effort=0.02).fit(
+            pd.concat([TOWNS] * 35).assign(size=np.linspace(-1, 1, 2100)), np.tile(Y[:, 0], 35)
+        ),
+    },
+}
+
 
 def outputs(stored):
     """What a user would ask of each kind of object."""
+    if isinstance(stored, list):
+        return np.array([spectrum.kernel(X_NEW[:, 0] ** 2) for spectrum in stored])
+    if hasattr(stored, "encoder_"):
+        predict = getattr(stored, "predict_proba", partial(stored.predict, return_std=True))
+        return np.array(predict(TOWNS[:8]))
+    if getattr(getattr(stored, "reader", None), "dates", ()):
+        return np.hstack(
+            [*stored.predict_y(TABLE[:8]), stored.predict_f(X_NEW + np.r_[0, 18320])[1]]
+        )
     if isinstance(stored, gpflow.models.SVGP):
         is_gaussian = isinstance(stored.likelihood, gpflow.likelihoods.Gaussian)
         return np.hstack([*stored.predict_f(X_NEW), *stored.predict_y(X_NEW)[: 2 * is_gaussian]])
@@ -84,7 +129,7 @@ def outputs(stored):
 
 def write(folder):
     expected = {}
-    for name, build in (MODELS | OTHERS).items():
+    for name, build in FOLDERS[folder.name].items():
         stored = build()
         expected[name] = outputs(stored)
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(stored))

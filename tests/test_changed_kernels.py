@@ -43,6 +43,7 @@ CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [subclassed, overridden])
 @pytest.mark.parametrize(("pair", "name"), CASES, ids=str)
 def test_any_hook_is_refused_if_it_changes_values_and_served_if_not(pair, name, change):

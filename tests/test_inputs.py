@@ -50,6 +50,7 @@ def test_kernels_and_features_read_booleans_but_no_masked_or_sparse_values(pair)
             call(sparse.csr_matrix(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spoil",
     [lambda X: X * [1, 0] + [0, 0.5], lambda X: X[[0, 1] * 10], lambda X: X[:1]],

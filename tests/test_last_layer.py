@@ -52,6 +52,7 @@ def test_every_way_to_predict_equals_the_dense_formula(family, whiten):
     assert 0.3 < nnf.diagnose(model, X).explained_share < 1
 
 
+@pytest.mark.slow
 def test_latents_with_their_own_kernels_share_one_run_of_the_body():
     body, tops = Tanh(3), [nnf.kernels.NTK(2), stock.Matern32()]
     parts = [FAMILIES["learned"](X, DeepKernel(body, top), 4) for top in tops]

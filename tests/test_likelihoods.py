@@ -28,6 +28,7 @@ def log_probabilities():
     return np.array([float(log_mean(*case)) for case in CASES])
 
 
+@pytest.mark.slow
 def test_two_classes_are_integrated_exactly_at_any_logit_and_variance(log_probabilities):
     likelihood = Logistic()
     for sign, Y in [(1, ONES), (-1, 0 * ONES)]:

@@ -46,6 +46,7 @@ def adam(model, loss, steps, natural_step=None, optimizer=tf_keras.optimizers.Ad
         step()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pair", "whiten"),
     [*zip(REPRESENTATIVES, itertools.cycle([False, True]), strict=False)],
@@ -96,6 +97,7 @@ def test_scipy_fits_a_regression(pair, options):
     assert np.std(model.predict_f(X)[0] - Y) < 0.2
 
 
+@pytest.mark.slow
 def test_adam_fits_three_classes_on_minibatches_of_unknown_size():
     tf.random.set_seed(0)
     X = regression_data(90, 2)[0]
@@ -123,6 +125,7 @@ def test_natural_gradients_classify_with_coincident_and_parallel_neurons(activat
     assert np.mean((model.predict_y(X)[0].numpy() > 0.5) == Y) > 0.9
 
 
+@pytest.mark.slow
 def test_adam_trains_sgpr():
     X, Y = regression_data(40, 2)
     features, kernel = Pair("gelu", "zonal-se").build(X, 14)  # Enough for cubic neurons.

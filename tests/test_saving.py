@@ -63,9 +63,12 @@ def test_a_checkpoint_with_a_part_for_each_summand_needs_the_upgrade_step_too(tm
     assert new.model.elbo() == old.model.elbo()
 
 
-@pytest.mark.parametrize("name", stored_fits.MODELS | stored_fits.OTHERS)
-def test_fitted_objects_of_every_release_still_open(name):
-    folder = ROOT / "tests/fixtures/v1_fits"
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [(version, name) for version, names in stored_fits.FOLDERS.items() for name in names],
+)
+def test_fitted_objects_of_every_release_still_open(version, name):
+    folder = ROOT / "tests/fixtures" / version
     expected = np.load(folder / "outputs.npz")[name]
     for opened in stored_fits.opened(folder, name):
         np.testing.assert_allclose(stored_fits.outputs(opened), expected, rtol=1e-7, atol=1e-9)

@@ -11,6 +11,7 @@ from typing import Any
 import dask
 import dask.array
 import numpy as np
+from dask.optimization import cull
 
 from ..inputs import Array, common_length, num_rows, take_rows
 
@@ -118,7 +119,7 @@ def _check_repeatable(blocks: list[Any], client: Any) -> None:
     """Blocks that have no task in common pair up only if each is the same whenever it is made."""
     if not all(map(dask.is_dask_collection, blocks)):
         return
-    first, second = (dask.optimize(block)[0].dask for block in blocks)
+    first, second = (cull(dict(block.dask), block.key)[0] for block in blocks)
     if first.keys() & second.keys():
         return
     digests = [dask.delayed(dask.base.tokenize)(block) for block in blocks]

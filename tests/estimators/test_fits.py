@@ -148,6 +148,7 @@ def test_training_that_diverges_goes_back_and_slows_down():
     assert tf.reduce_all(tf.math.is_finite(candidate.model.predict_y(X)))
 
 
+@pytest.mark.slow
 def test_a_fit_that_never_recovers_leaves_no_model(monkeypatch):
     monkeypatch.setattr(deep, "RATE", np.inf)
     model = NeuronGPRegressor(0, effort=0.01)

@@ -30,6 +30,7 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("estimator", "y"), BOTH)
 def test_they_work_in_scikit_learns_tools(estimator, y):
     check_dataframe_column_names_consistency(type(estimator).__name__, estimator)

@@ -33,6 +33,7 @@ def assert_intact(model, X=X, Y=Y):
     np.testing.assert_allclose(converted.predict_f(X), model.predict_f(X), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*ANY, "matern+white", "ntk-relu", "polynomial", "exp", "deep-se"])
 def test_any_kernel(name):
     rows = Pair("learned", name).rows(X)

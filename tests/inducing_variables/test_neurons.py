@@ -101,6 +101,7 @@ DEGENERATE = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*neurons share only")
 @pytest.mark.parametrize("pool_size", [1, 2])
 @pytest.mark.parametrize("pair", DEGENERATE, ids=str)
@@ -139,6 +140,7 @@ def test_training_cannot_leave_the_radius(activation):
     assert residual_eigenvalue(features, kernel, X) > -1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "pair", [Pair("corrected", "ntk-relu"), Pair("softplus", "matern32")], ids=str
 )
@@ -241,6 +243,7 @@ def test_a_neuron_of_the_wrong_parity_says_that_it_is_linear():
     assert np.linalg.matrix_rank(gram, 1e-9) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*neurons explain only")
 @pytest.mark.parametrize("activation", ["learned", "relu", "softplus"])
 def test_training_from_the_start_does_not_collapse_to_noise(activation):

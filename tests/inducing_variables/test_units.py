@@ -73,6 +73,7 @@ class Strict(Lookup):
         return super().indices(X)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "index_kernel",
     [stock.Coregion(3, 1, active_dims=[1]), *(k(active_dims=[1]) for k in (Rounded, Strict))],

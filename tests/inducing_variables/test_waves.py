@@ -63,6 +63,7 @@ def test_the_bound_is_true_near_and_far_and_after_any_training(name):
     assert residual_eigenvalue(features, kernel, np.vstack([X, 2.5 * X[:20]])) > -1e-7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["anova", "anova, zonal"])
 def test_traced_values_and_gradients_match_eager_ones(name):
     kernel, features = pair(name)

@@ -66,6 +66,7 @@ def test_a_body_trains_in_place_in_inference_mode_and_can_be_frozen(name):
     assert len(model.kernel.trainable_variables) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["keras-32", "tf_keras-32"])
 def test_a_model_with_a_keras_body_is_stored_in_every_way(name, tmp_path):
     model, *blanks = (svgp(DeepKernel(BODIES[name](), stock.RBF(), X)) for _ in range(3))

@@ -155,6 +155,7 @@ def test_a_column_out_of_range_affects_only_the_terms_that_see_it(kernel):
     np.testing.assert_allclose(kernel(X, moved), composite()(X, moved), atol=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 def test_every_rule_gives_positive_weights_and_a_lengthscale_that_trains(rule):
     rng, inputs = np.random.default_rng(0), X[:, :2]
@@ -196,6 +197,7 @@ def test_batch_dimensions(kernel):
     np.testing.assert_allclose(kernel(A)[1], kernel(A[1]), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_compiled_gradients_are_finite_across_the_window():
     kernel = QuadratureKernel.from_data(X, SparseANOVA([[0], [2, 1]], Matern32()), 40, "sobol", 0)
 
@@ -219,6 +221,7 @@ def test_copies_give_the_same_values(kernel, clone):
     np.testing.assert_allclose(clone(kernel)(MIXED), kernel(MIXED))
 
 
+@pytest.mark.slow
 def test_checkpoints_and_saved_models_keep_the_nodes(tmp_path):
     first, second = (
         QuadratureKernel.from_data(seed * X, Matern32(), 20, "random", seed) for seed in (1, 2)

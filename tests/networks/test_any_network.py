@@ -72,6 +72,7 @@ def attention(k):
     return model, np.stack([X, X**2], -1), np.stack([NEW, NEW**2], -1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The network predicts", "ignore:The structure of")
 @pytest.mark.parametrize(
     "build",

@@ -50,6 +50,7 @@ def disturbed(module):
     return module
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("index", "activation"), enumerate(name for _, name in PAIRS))
 def test_the_network_matches_predict_f(index, activation):
     kernel, pool_size = PAIRS[index][0](), 1 + index % 3

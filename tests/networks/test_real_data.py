@@ -32,6 +32,7 @@ def frame(X):
     return pd.DataFrame(X, columns=list("abc"))
 
 
+@pytest.mark.slow
 def test_columns_are_matched_by_name_everywhere():
     mlp = fit(regressor(), frame(TRAIN[0]), TRAIN[1])
     clean = from_network(mlp, TRAIN, VALIDATION)
@@ -88,6 +89,7 @@ def test_rows_of_a_discrete_table_that_are_equal_by_chance_all_count():
     assert (len(train[0]), len(validation[0])) == (400, 200)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", [1e-6, 1e7])
 def test_draws_have_the_predicted_covariance_in_any_units(unit):
     W1, b1, W2, b2 = arrays_of(trained())

@@ -42,6 +42,7 @@ def test_dask_arrays_give_the_same_nodes_and_sums(kernel, client, assert_same):
     assert_same(collect_statistics(lazy, kernel, 30, client, seed=5), expected)
 
 
+@pytest.mark.slow
 def test_weights_and_dates_may_be_dask_columns_too(data, client, assert_same):
     days = pd.date_range("2020-01-01", periods=600, freq="h")
     table = pd.DataFrame({"day": days, "y": data[1][:, 0], "w": np.arange(600) // 200})
@@ -52,6 +53,7 @@ def test_weights_and_dates_may_be_dask_columns_too(data, client, assert_same):
     assert_same(found, expected)
 
 
+@pytest.mark.slow
 def test_weighted_passes_give_the_model_that_one_process_gives(client):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 6, 10_000)  # More than the subsample holds.
@@ -64,16 +66,19 @@ def test_weighted_passes_give_the_model_that_one_process_gives(client):
     np.testing.assert_allclose(found, expected, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_local_data_go_to_the_workers(data, statistics, client, assert_same):
     pieces = list(zip(*(np.split(part, 12) for part in data), strict=True))
     assert_same(Statistics.from_basis(pieces, statistics.basis, client), statistics)
 
 
+@pytest.mark.slow
 def test_arrays_may_be_held_by_the_workers(data, statistics, client, assert_same):
     held = client.persist([da.from_array(part, (250, -1)) for part in data])
     assert_same(Statistics.from_basis(held, statistics.basis, client), statistics)
 
 
+@pytest.mark.slow
 def test_a_reader_may_refill_one_buffer(data, statistics, client, assert_same):
     def refilled():
         X, Y = np.empty((20, 3)), np.empty((20, 1))
@@ -114,6 +119,7 @@ def test_so_do_those_of_one_table_unless_they_were_parted(shuffled, statistics, 
     assert_same(Statistics.from_basis(source, statistics.basis), statistics)
 
 
+@pytest.mark.slow
 def test_dask_tables_are_read_by_name(data, kernel, statistics, client, assert_same):
     table = pd.DataFrame(np.hstack(data), columns=list("abcy"))
     X, y = dd.from_pandas(table[["a", "b", "c"]], 3), dd.from_pandas(table["y"], 7)
@@ -132,6 +138,7 @@ def test_filtered_dask_arrays_work_without_a_client(data, statistics, assert_sam
     assert_same(Statistics.from_basis((X[is_finite], Y[is_finite]), statistics.basis), statistics)
 
 
+@pytest.mark.slow
 def test_an_error_on_a_worker_names_its_place(data, kernel, client):
     X = data[0].copy()
     X[310, 2] = np.inf
@@ -139,6 +146,7 @@ def test_an_error_on_a_worker_names_its_place(data, kernel, client):
         collect_statistics((da.from_array(X, (100, 3)), data[1]), kernel, 30, client)
 
 
+@pytest.mark.slow
 def test_a_worker_killed_mid_pass_changes_nothing(data, statistics, client, assert_same, tmp_path):
     marker, workers = tmp_path / "killed", set(client.run(os.getpid).values())
 

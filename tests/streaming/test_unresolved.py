@@ -26,6 +26,7 @@ def squared_scores(model, X, truth):
     return ((mean - truth) ** 2 + NOISE**2) / variance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "order"), [(Matern12, 1), (Matern32, 1), (Matern32, 2)])
 def test_error_bars_hold_among_the_rows_past_them_and_in_a_gap(kind, order):
     """Under the exact posterior of the features, the errors past the rows are ten deviations."""
