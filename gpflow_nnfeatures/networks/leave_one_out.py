@@ -5,7 +5,7 @@ network does. Leaving a row out moves that model's prediction there by a known a
 the network's by the same.
 
 Only the first layer is linearised. The gradients of later layers are hidden activations, which have
-memorised each row: with them, overfitted networks looked up to twenty times better than they were.
+memorised each row: with them, an overfitted network would look far better than it is.
 """
 
 import numpy as np

@@ -22,9 +22,9 @@ ROWS_PER_FEATURE = 3  # τ leaves at least these, and so adds at most a third to
 
 def honest_posterior(statistics: Statistics, fit: Fit) -> tuple[Array, Array]:
     """The mean [M, 1] and lower root [M, M] of q(u). It is exact where the features suffice."""
-    factor = min(
-        _factor(statistics, fit), statistics.count / ROWS_PER_FEATURE / len(fit.log_weights)
-    )
+    # Among the rows, τ adds up to M times the noise to their variances, and |μ|² to their errors.
+    size = max(len(fit.log_weights), np.sum(fit.posterior.mean**2))
+    factor = min(_factor(statistics, fit), statistics.count / ROWS_PER_FEATURE / size)
     q = posterior(statistics, fit.log_weights, factor * fit.noise) if factor > 1 else fit.posterior
     # By QR, since forming the covariance L⁻ᵀL⁻¹ would square the condition number.
     upper = np.linalg.qr(q.inverse_factor, mode="r")

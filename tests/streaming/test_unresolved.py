@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gpflow.covariances import Kuf
-from gpflow.kernels import Matern12, Matern32
+from gpflow.kernels import Matern12, Matern32, Matern52
 from gpflow.optimizers import NaturalGradient
 
 import gpflow_nnfeatures as nnf
@@ -75,3 +75,11 @@ def test_the_posterior_of_terms_that_can_stand_in_for_each_other_only_grows_wide
     ratios = np.linalg.eigvalsh(root.T @ exact_precision(model, X)[1] @ root)
     assert ratios.min() > 1 - 1e-6
     assert 10 < ratios.max() < len(X) / len(root) / 3 + 1e-6
+
+
+def test_tight_clumps_that_need_huge_weights_keep_their_fit():
+    rng = np.random.default_rng(0)
+    x = rng.choice([0, 3.0, 10], 50_000) + 0.01 * rng.normal(size=50_000)
+    model = nnf.fit_streaming((x, np.sin(200 * x)), Matern52(), 400)
+    assert np.sum(model.q_mu.numpy() ** 2) > 4000
+    assert np.mean(squared_scores(model, x[:2000], np.sin(200 * x[:2000]))) < 4 / 3
