@@ -11,24 +11,33 @@ even the weakest features of the term at fault remain well above the noise.
 import numpy as np
 
 from ..inputs import Array
-from .evidence import Fit, posterior
+from .evidence import Fit, Posterior, posterior
 from .statistics import Statistics
 
 # τ is 1 until a term's weakest features find this many times more than noise would give them. It
 # then grows by 1 for each step.
 ONSET, STEP = 30.0, 4.0
-ROWS_PER_FEATURE = 3  # τ leaves at least these, and so adds at most a third to the variance of y.
+MAX_COST = 1 / 3  # Of the noise variance: what τ may add to a row's variance or squared error.
 
 
 def honest_posterior(statistics: Statistics, fit: Fit) -> tuple[Array, Array]:
     """The mean [M, 1] and lower root [M, M] of q(u). It is exact where the features suffice."""
-    # Among the rows, τ adds up to M times the noise to their variances, and |μ|² to their errors.
-    size = max(len(fit.log_weights), np.sum(fit.posterior.mean**2))
-    factor = min(_factor(statistics, fit), statistics.count / ROWS_PER_FEATURE / size)
-    q = posterior(statistics, fit.log_weights, factor * fit.noise) if factor > 1 else fit.posterior
+    q, room = fit.posterior, MAX_COST * statistics.count
+    factor = min(_factor(statistics, fit), room / len(q.mean))
+    while factor > 1:
+        wider = posterior(statistics, fit.log_weights, factor * fit.noise)
+        if factor * _squared_errors(wider) < _squared_errors(q) + room:
+            q = wider
+            break
+        factor /= 4
     # By QR, since forming the covariance L⁻ᵀL⁻¹ would square the condition number.
     upper = np.linalg.qr(q.inverse_factor, mode="r")
     return q.mean, upper.T * np.sign(np.diag(upper))
+
+
+def _squared_errors(q: Posterior) -> float:
+    """Summed over the rows, in units of the noise variance."""
+    return q.misfit - np.sum(q.mean**2)
 
 
 def _factor(statistics: Statistics, fit: Fit) -> float:

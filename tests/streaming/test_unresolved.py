@@ -81,5 +81,5 @@ def test_tight_clumps_that_need_huge_weights_keep_their_fit():
     rng = np.random.default_rng(0)
     x = rng.choice([0, 3.0, 10], 50_000) + 0.01 * rng.normal(size=50_000)
     model = nnf.fit_streaming((x, np.sin(200 * x)), Matern52(), 400)
-    assert np.sum(model.q_mu.numpy() ** 2) > 4000
+    assert np.sum(model.q_mu.numpy() ** 2) > 5 * model.kernel.rank
     assert np.mean(squared_scores(model, x[:2000], np.sin(200 * x[:2000]))) < 4 / 3
