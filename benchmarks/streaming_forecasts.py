@@ -72,11 +72,18 @@ def ours(past: pd.Series, future: pd.Series, num_features: int) -> list[Any]:
     return [seconds, *scores(future, *model.predict_y(future.index)), *exact]
 
 
-def stock(past: pd.Series, future: pd.Series) -> list[Any]:
+def learned(past: pd.Series) -> Kernel:
+    """For GPR, in years: the kernel of our fit with 1,024 features."""
+    return nnf.fit_streaming(
+        (nnf.as_days(past.index) / YEAR, past), seasonal(1.0), 1024
+    ).kernel.kernel
+
+
+def stock(past: pd.Series, future: pd.Series, kernel: Kernel) -> list[Any]:
     """In years, with the periods fixed. The clock leaves out compilation."""
     X, X_test = (nnf.as_days(part.index)[:, None] / YEAR for part in (past, future))
     model = gpflow.models.GPR(
-        (X, past.to_numpy()[:, None] - past.mean()), started(), noise_variance=0.1
+        (X, past.to_numpy()[:, None] - past.mean()), kernel, noise_variance=0.1
     )
     gpflow.set_trainable([k.period for k in model.kernel.submodules if type(k) is Periodic], False)
     times: list[float] = []
@@ -117,5 +124,6 @@ if __name__ == "__main__":
         parts = readings[: str(year - 1)], readings[str(year) : str(year + 5)]
         rows = [[year, f"{size:,} features", *ours(*parts, size)] for size in (256, 1024)]
         rows.append([year, "no period, 256 features", *without_a_period(*parts)])
-        rows.append([year, "stock GPR", *stock(*parts)])
+        rows.append([year, "stock GPR", *stock(*parts, started())])
+        rows.append([year, "stock GPR from our fit", *stock(*parts, learned(parts[0]))])
         print_table(rows, HEADERS)

@@ -109,5 +109,5 @@ def _warn(basis: FourierBasis, finding: str) -> None:
         "over the rows again with a higher num_features, with a SparseANOVA of fewer columns, or "
         "without those that lie far out.",
         BudgetWarning,
-        stacklevel=5,
+        stacklevel=6,
     )

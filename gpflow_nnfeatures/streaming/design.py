@@ -1,10 +1,12 @@
 """Products with Φ, the basis at a chunk of rows, without ever holding Φ."""
 
+import re
 from collections.abc import Iterable
 from itertools import combinations
 
 import numpy as np
 from scipy.linalg.blas import dsyrk, dtrmm
+from threadpoolctl import ThreadpoolController
 
 from ..inputs import Array
 from ..kernels.fourier.basis import FourierBasis
@@ -12,6 +14,14 @@ from .rows import Rows
 from .sinusoids import sinusoid_blocks
 from .tables import cross_products, pair_forms, tabulate
 from .toeplitz import lattice_products
+
+# The wheels of NumPy and SciPy each bring a BLAS, whose idle threads would slow the other's by up
+# to half. SciPy's does the large products, so it keeps its threads.
+_POOLS = ThreadpoolController()
+_OF_NUMPY = [
+    pool["filepath"] for pool in _POOLS.info() if re.search(r"numpy.\.?(dy)?libs", pool["filepath"])
+]
+with_one_blas = _POOLS.select(filepath=_OF_NUMPY).wrap(limits=1)
 
 
 class Design:

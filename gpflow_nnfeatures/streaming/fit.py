@@ -17,6 +17,7 @@ from ..kernels.fourier.kernel import QuadratureKernel, check_terms
 from ..models import FittedSVGP
 from .budget import check_weakest_features, report_missed_detail
 from .chunks import Source
+from .design import with_one_blas
 from .evidence import TOLERANCE, Evidence, Fit
 from .nodes import Search
 from .observations import Observations, observations_for
@@ -29,6 +30,7 @@ from .survey import MAX_FEATURES, Survey, take_survey
 from .unresolved import honest_posterior
 
 
+@with_one_blas
 def fit_streaming(
     data: Any,
     kernel: Kernel,
@@ -85,6 +87,7 @@ def fit_streaming(
     return _gaussian_model(data.without_copies(), prior, limits)
 
 
+@with_one_blas
 def collect_statistics(
     data: Any,
     kernel: Kernel,

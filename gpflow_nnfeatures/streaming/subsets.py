@@ -15,6 +15,7 @@ from gpflow.likelihoods import Likelihood
 from ..inputs import Array, Seed, check_count
 from ..kernels.anova import SparseANOVA
 from .chunks import Source
+from .design import with_one_blas
 from .nodes import Search, Trial, best_of
 from .observations import observations_for
 from .prior import Prior
@@ -32,6 +33,7 @@ VARIANCES = np.geomspace(1e-4, 1e2, 13)[:, None]  # Of a cell's effect, over tha
 Subset = tuple[int, ...]
 
 
+@with_one_blas
 def choose_subsets(
     data: Any,
     num_features: int,

@@ -17,6 +17,7 @@ from gpflow.kernels import (
 )
 from scipy.optimize import approx_fprime
 from statsmodels.datasets import co2
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
 from gpflow_nnfeatures.kernels.fourier.kernel import QuadratureKernel
@@ -427,3 +428,12 @@ def test_mistakes_are_explained(data, kernel, statistics):
     ]:
         with pytest.raises(ValueError, match=message):
             fit_streaming(*arguments)
+
+
+def test_a_fit_leaves_the_threads_as_they_were_and_warns_at_its_caller():
+    x = np.linspace(0, 100, 2000)
+    with threadpool_limits(2, "blas"), pytest.warns(BudgetWarning) as caught:
+        before = threadpool_info()
+        fit_streaming((x, np.sin(x**2 / 30)), Matern32(), 9)
+        assert threadpool_info() == before
+    assert {warning.filename for warning in caught} == {__file__}
