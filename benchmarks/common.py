@@ -45,12 +45,18 @@ def standardise(split: Split) -> Split:
     return Split(scale(X, X), scale(Y, Y), scale(X_test, X), scale(Y_test, Y))
 
 
-def load_uci(folder: Path, name: str, split: int, max_rows: int | None = None) -> Split:
-    """One standardised 90/10 split, with the training rows shuffled and cut to `max_rows`."""
+def load_uci(
+    folder: Path, name: str, split: int, max_rows: int | None = None, unseen: Sequence[int] = ()
+) -> Split:
+    """One standardised 90/10 split, with the training rows shuffled and cut to `max_rows`.
+
+    The test rows of the `unseen` splits are left out too.
+    """
     table = np.loadtxt(folder / f"{name}.csv.gz", delimiter=",")
-    is_test = np.loadtxt(folder / f"{name}.test_mask.csv.gz", delimiter=",")[:, split] == 1
-    train = np.random.default_rng(split).permutation(table[~is_test])[:max_rows]
-    test = table[is_test]
+    is_test = np.loadtxt(folder / f"{name}.test_mask.csv.gz", delimiter=",") == 1
+    is_train = ~is_test[:, [split, *unseen]].any(1)
+    train = np.random.default_rng(split).permutation(table[is_train])[:max_rows]
+    test = table[is_test[:, split]]
     return standardise(Split(train[:, :-1], train[:, -1:], test[:, :-1], test[:, -1:]))
 
 

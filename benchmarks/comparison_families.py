@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ from scipy.cluster.vq import kmeans2
 
 import gpflow_nnfeatures as nnf
 
-from .common import Split, standardise
+from .common import Split, load_uci
 
 FOLDER = "comparison"
 TEST_SPLITS = (0, 1)
@@ -81,12 +80,6 @@ def kernel_and_features(family: str, name: str, X: Any, M: int) -> tuple[Any, An
     return kernel, FAMILIES[family].features(X, kernel, M)
 
 
-@cache
 def rows_of(folder: Path, name: str, split: int, max_rows: int | None = None) -> Split:
     """A standardised split. That for validation leaves out the test rows of all the others."""
-    table = np.loadtxt(folder / f"{name}.csv.gz", delimiter=",")
-    fold = np.loadtxt(folder / f"{name}.test_mask.csv.gz", delimiter=",").argmax(1)
-    left_out = [split, *TEST_SPLITS] if split == VALIDATION_SPLIT else [split]
-    train = np.random.default_rng(split).permutation(table[~np.isin(fold, left_out)])[:max_rows]
-    test = table[fold == split]
-    return standardise(Split(train[:, :-1], train[:, -1:], test[:, :-1], test[:, -1:]))
+    return load_uci(folder, name, split, max_rows, TEST_SPLITS if split == VALIDATION_SPLIT else ())

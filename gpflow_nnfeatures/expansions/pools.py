@@ -57,7 +57,7 @@ def units_of(kernel: Kernel, W: tf.Tensor) -> Units:
     """The quickest way to evaluate `kernel` at the sliced centres W [M, K, D]."""
     if isinstance(kernel, gpflow.kernels.MultioutputKernel):
         raise TypeError(f"{type(kernel).__name__} has several outputs. {remedy_for(kernel)}")
-    if (shape := radial.shape_of(kernel)) and W.shape[1] <= radial.MAX_POOL_SIZE:
+    if (shape := radial.shape_of(kernel)) and W.shape[1] <= radial.LARGEST_FAST_POOL:
         return radial.RadialUnits(kernel, shape, W)
     if isinstance(kernel, gpflow.kernels.Sum) and not changes(kernel):
         return _SummedUnits(kernel, W)

@@ -18,7 +18,7 @@ from .agreement import changes
 from .ridge import check_width
 
 # Beyond this the graph, which has ops for each member of a pool, would grow too long.
-MAX_POOL_SIZE = 8
+LARGEST_FAST_POOL = 8
 
 Values = tuple[tf.Tensor, tf.Tensor]
 

@@ -14,7 +14,7 @@ from ..inputs import Array, row_keys
 from ..likelihoods import Counts
 from ..tensors import as_tensor
 from .leave_one_out import LOO_ROWS, held_out_errors
-from .noise import Network, NoiseHead, Rows, first_within_tolerance, fit_noise
+from .noise import HeldOutErrors, Network, NoiseHead, first_within_tolerance, fit_noise
 from .tangent import NetworkKernel, products
 
 CALIBRATION_ROWS = 8192
@@ -105,7 +105,7 @@ def calibrate_regression(
 
     # The noise-to-prior ratio, for a prior ten times as wide in variance as the targets.
     ridge = float(np.clip(0.1 * np.mean(np.mean(errors_held**2, 0) / spread), 1e-6, 1))
-    held_out = Rows(X_held, errors_held, _doubt(kernel, ridge, X_held, validation is None))
+    held_out = HeldOutErrors(X_held, errors_held, _doubt(kernel, ridge, X_held, validation is None))
     if validation is None and has_few_weights:
         # In a linear model, leaving a row out multiplies its error by 1 + doubt/ridge. A sample of
         # the gradients shows only its share of that.
@@ -113,7 +113,7 @@ def calibrate_regression(
         limit = np.maximum(np.ptp(Y, 0), np.abs(errors_held))
         held_out = held_out._replace(errors=np.clip(errors_held * factors, -limit, limit))
     doubt = _doubt(kernel, ridge, X, True) if len(X) else np.zeros(0)
-    trained = Rows(X, errors * (1 + doubt[:, None] / ridge), doubt)
+    trained = HeldOutErrors(X, errors * (1 + doubt[:, None] / ridge), doubt)
     noise, scales = fit_noise(network, trained, held_out)
     if source is not None and validation is not None:
         scales = _recalibrate(source, noise, scales, held_out)
@@ -135,7 +135,7 @@ def misfit(errors: Array, variance: Array, weights: Array | None = None) -> Arra
     return np.average(np.log(variance) + squares, 0, weights) / 2 + COST_OF_A_MISS * miss
 
 
-def _recalibrate(source: Any, noise: NoiseHead, scales: Array, rows: Rows) -> Array:
+def _recalibrate(source: Any, noise: NoiseHead, scales: Array, rows: HeldOutErrors) -> Array:
     """Suit `noise` to new rows, beside an imported SVGP's own variance, and return new `scales`.
 
     One large error where little noise was expected would widen every interval. So the noise h
@@ -163,7 +163,7 @@ def _recalibrate(source: Any, noise: NoiseHead, scales: Array, rows: Rows) -> Ar
     return share * scales
 
 
-def _share_in_training(source: Any, noise: NoiseHead, scales: Array, rows: Rows) -> Array:
+def _share_in_training(source: Any, noise: NoiseHead, scales: Array, rows: HeldOutErrors) -> Array:
     """[P]: how much of our variance is needed on top of an imported SVGP's own."""
     shares = np.geomspace(0.05, 4, 45)
     ours = array_in_batches(noise, rows.X) + np.outer(rows.doubt, scales)

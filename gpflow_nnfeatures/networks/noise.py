@@ -29,7 +29,7 @@ TOLERANCE = 0.03  # nats a row, given up for a larger share
 Network = DenseNetwork | TracedNetwork
 
 
-class Rows(NamedTuple):
+class HeldOutErrors(NamedTuple):
     """Inputs [N, D], with the errors [N, P] and doubt u [N] of a network that had not seen them."""
 
     X: Array
@@ -72,7 +72,9 @@ class NoiseHead(gpflow.functions.Function):
         return tf.exp(tf.clip_by_value(log_noise, *tf.unstack(self.log_range)))
 
 
-def fit_noise(network: Network, trained: Rows, held_out: Rows) -> tuple[NoiseHead, Array]:
+def fit_noise(
+    network: Network, trained: HeldOutErrors, held_out: HeldOutErrors
+) -> tuple[NoiseHead, Array]:
     """h and c. `trained` helps to shape h; only `held_out` sets the size of either."""
     X, errors, doubt = (np.concatenate(pair) for pair in zip(trained, held_out, strict=True))
     held = np.arange(len(trained.X), len(X))

@@ -18,7 +18,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from ..inputs import Array
-from .fitting import MAX_COLUMNS, fit_rule
+from .fitting import MAX_FITTED_COLUMNS, fit_rule
 from .rule import Rule
 from .sampling import random_nodes
 
@@ -69,7 +69,7 @@ def fit_safely(
     :param rng: draws the random features, and the rows on which both are tried.
     """
     dim, is_constant = stack.shape[-1], ~np.ptp(stack, axis=0).any(0)
-    if num_features < 2 or dim > MAX_COLUMNS:
+    if num_features < 2 or dim > MAX_FITTED_COLUMNS:
         return fit_rule(stack, num_features, seed=rng), None
     if is_constant.all():
         return random_nodes(dim, num_features // 2, method="orthogonal", seed=rng).merged(), None

@@ -32,7 +32,7 @@ RULES = (
     "random",
 )
 NUM_TEST_PAIRS = 2000
-MAX_COLUMNS = 2048
+MAX_FITTED_COLUMNS = 2048
 
 
 def check_rule(rule: str) -> None:
@@ -89,7 +89,7 @@ def fit_rule(
     stack = _as_stack(X)
     extent = np.ptp(stack, axis=0).max(0)
     check_size(num_features // 2, len(extent), "This rule")
-    if len(extent) > MAX_COLUMNS:
+    if len(extent) > MAX_FITTED_COLUMNS:
         return _unfitted(len(extent), num_features, spectrum, rule, rng)
     # New rows will overshoot the extremes, by about as much as those overshoot the bulk.
     bulk = np.quantile(stack[:: 1 + len(stack) // 4000], [0.005, 0.995], axis=0)
@@ -126,7 +126,8 @@ def fit_rule(
 def _unfitted(dim: int, num_features: int, spectrum: Spectrum, rule: str, seed: Seed) -> Rule:
     if rule not in ("auto", "sobol", "orthogonal", "random"):
         raise RuleUnavailable(
-            f'Rules are fitted to at most {MAX_COLUMNS:,} columns, not {dim:,}. Use "orthogonal".'
+            f"Rules are fitted to at most {MAX_FITTED_COLUMNS:,} columns, not {dim:,}. "
+            'Use "orthogonal".'
         )
     if num_features == 1:
         return Rule(np.zeros((1, dim)), np.ones(1))

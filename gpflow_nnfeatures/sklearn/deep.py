@@ -29,7 +29,7 @@ RACE, DECAY, PATIENCE = 0.28, 0.4, 0.4
 VARIANCE_ROWS, VARIANCE_RANK = 16_384, 400
 
 
-class Rows(NamedTuple):
+class EncodedRows(NamedTuple):
     X: Array
     Y: Array
     weights: Array
@@ -57,7 +57,13 @@ class Candidate:
     """An SVGP in training. `best` is the running average of its variables that scored best."""
 
     def __init__(
-        self, rows: Rows, held_out: Rows, num_data: int, classes: int, sinusoids: bool, rng: Any
+        self,
+        rows: EncodedRows,
+        held_out: EncodedRows,
+        num_data: int,
+        classes: int,
+        sinusoids: bool,
+        rng: Any,
     ) -> None:
         latents = classes if classes > 2 else 1
         kernel = DeepKernel.from_data(
@@ -129,7 +135,7 @@ class Candidate:
         for variable, value in zip(self.variables, values, strict=True):
             variable.assign(value)
 
-    def train(self, rows: Rows, batches: Array, shares: Array) -> None:
+    def train(self, rows: EncodedRows, batches: Array, shares: Array) -> None:
         """One round. Call i takes the rows `batches[i]`, at `shares[i]` of the way through."""
         try:
             for batch, share in zip(batches, shares, strict=True):
@@ -156,7 +162,7 @@ class Candidate:
         self.assign(latest)
 
 
-def _log_odds(rows: Rows, classes: int) -> Array:
+def _log_odds(rows: EncodedRows, classes: int) -> Array:
     logs = np.log(np.bincount(rows.Y[:, 0].astype(int), rows.weights, classes) + 0.5)
     return logs - logs.mean() if classes > 2 else np.diff(logs)
 
@@ -166,8 +172,8 @@ def _traced(function: Callable[..., Any], *signature: tf.TensorSpec) -> Any:
 
 
 def fit_deep(
-    pools: Sequence[Callable[[], Rows]],
-    held_out: Rows,
+    pools: Sequence[Callable[[], EncodedRows]],
+    held_out: EncodedRows,
     num_data: int,
     classes: int,
     effort: float,
@@ -211,13 +217,15 @@ def fit_deep(
     return _calibrated(winner.model, first, held_out, rng), losses
 
 
-def _calibrated(model: gpflow.models.SVGP, trained: Rows, held_out: Rows, rng: Any) -> FittedSVGP:
+def _calibrated(
+    model: gpflow.models.SVGP, trained: EncodedRows, held_out: EncodedRows, rng: Any
+) -> FittedSVGP:
     _limit_growth(model, trained.X)
     # The same mean with next to no variance, since `from_network` can add some but not remove any.
     model.kernel.kernel.variance.assign(model.kernel.kernel.variance / 100**2)
     model.q_mu.assign(100 * model.q_mu)
 
-    def sample(rows: Rows) -> tuple[Array, Array]:
+    def sample(rows: EncodedRows) -> tuple[Array, Array]:
         places = rows.drawn(min(len(rows.X), VARIANCE_ROWS), rng)
         return rows.X[places], rows.Y[places]
 

@@ -28,7 +28,7 @@ from ..batches import in_batches
 from ..inputs import Array, check_count, common_length
 from . import exact
 from .columns import Columns, as_table
-from .deep import Rows, fit_deep
+from .deep import EncodedRows, fit_deep
 from .encoding import Encoder
 from .rows import independent_rows
 
@@ -116,13 +116,13 @@ class _NeuronGP(BaseEstimator):
             order = np.r_[firsts, np.delete(order, firsts)]
         train, held = np.split(order, [-int(np.clip(len(rows) / 10, MIN_HELD_OUT, MAX_HELD_OUT))])
 
-        def encoded(part: Array) -> Rows:
+        def encoded(part: Array) -> EncodedRows:
             Z = self.encoder_.transform(table.iloc[rows[part]])
-            return Rows(Z, y[part, None], weights[part])
+            return EncodedRows(Z, y[part, None], weights[part])
 
         first, *others = np.array_split(train, -(-len(train) // POOL_ROWS))
         Z = self.encoder_.fit_transform(table.iloc[rows[first]], self._standardised(y[first]))
-        pools = [partial(Rows, Z, y[first, None], weights[first])]
+        pools = [partial(EncodedRows, Z, y[first, None], weights[first])]
         pools += [partial(encoded, part) for part in others]
         # Rows with unknowns get more doubt anyway, and would widen the intervals of the rest.
         is_known = ~np.isnan(self.encoder_.with_unknowns(table.iloc[rows[held]])).any(1)

@@ -65,7 +65,7 @@ def posterior_mean(model: gpflow.models.GPR) -> Callable[[Array], tf.Tensor]:
     return lambda rows: model.kernel(rows, X) @ alpha
 
 
-class Evidence:
+class ExactEvidence:
     """The exact GP on (X, Y) with a variance of `noise` [N] for each row.
 
     `loss` is −log p(Y, logs) for one column, up to a constant. Several columns count the
@@ -121,7 +121,7 @@ def _maximise(X: Array, Y: Array, weights: Array, start: Array, steps: int) -> A
 
     def loss(values: Array) -> tuple[float, Array]:
         noise = np.exp(values[0]) / weights
-        value, gradient, in_noise = Evidence(X, Y, values[1:].reshape(2, -1), noise).loss()
+        value, gradient, in_noise = ExactEvidence(X, Y, values[1:].reshape(2, -1), noise).loss()
         return value / len(X), np.r_[in_noise @ noise, gradient.ravel()] / len(X)
 
     # These keep the matrix positive definite in float64.
@@ -134,7 +134,7 @@ def _maximise(X: Array, Y: Array, weights: Array, start: Array, steps: int) -> A
 def _left_out(X: Array, Y: Array, weights: Array, values: Array) -> tuple[Array, Array, float]:
     """Each row's error and variance given the others, and the noise in that, at a weight of 1."""
     noise = np.exp(values[0])
-    errors, variances = Evidence(X, Y, values[1:].reshape(2, -1), noise / weights).left_out()
+    errors, variances = ExactEvidence(X, Y, values[1:].reshape(2, -1), noise / weights).left_out()
     doubts = np.maximum(variances - noise / weights[:, None], 0)
     # The rough kernel can pass for noise, except to a new row that repeats an old x.
     noise = max(noise, np.median(doubts) / 3)
@@ -187,7 +187,7 @@ def fit_classes(
     momentum, power = np.zeros((2, *logs.shape))
     for step in range(1, steps + 1):
         Y, noise = pulls / precision, 1 / precision
-        gp = Evidence(X, Y, logs, noise[:, 0])
+        gp = ExactEvidence(X, Y, logs, noise[:, 0])
         errors, variance = gp.left_out()
         unseen = np.maximum(variance - noise, 0)
         if step == steps:

@@ -29,7 +29,7 @@ PROGRESS_DELAY = 2  # Seconds.
 WEIGHTS = ". Weights must be finite and not negative. Give a row 0 to leave it out."
 
 
-class Columns(NamedTuple):
+class Schema(NamedTuple):
     """How the columns of X and of Y are read. The first table to come sets the names."""
 
     X: Names = None
@@ -39,7 +39,7 @@ class Columns(NamedTuple):
     widths: tuple[int | None, int | None] = (None, None)
     support: Support | None = None
 
-    def meeting(self, X: Any, Y: Any, *_: Any) -> "Columns":
+    def meeting(self, X: Any, Y: Any, *_: Any) -> "Schema":
         return self._replace(X=self.X or column_names(X), Y=self.Y or column_names(Y))
 
 
@@ -48,12 +48,12 @@ class Chunk(NamedTuple):
 
     number: int
     start: int
-    columns: Columns
+    columns: Schema
     X: Any
     Y: Any
     weights: Any = None
 
-    def clean(self) -> tuple[Rows, Array, Columns]:
+    def clean(self) -> tuple[Rows, Array, Schema]:
         """The rows that have weight, their places in the chunk, and the columns as now known."""
         columns, name = self.columns, f"X of chunk {self.number}"
         table, dates = dates_as_days(select_columns(self.X, columns.X, name))
@@ -97,7 +97,7 @@ class Source(NamedTuple):
     client: Any
     progress: bool
 
-    def reduce(self, function: Callable[[Chunk], Any], columns: Columns, label: str) -> Any:
+    def reduce(self, function: Callable[[Chunk], Any], columns: Schema, label: str) -> Any:
         """The sum of function(chunk), or None without rows. It has a `count` of rows, or is None.
 
         The order of addition is fixed, so it does not depend on which worker finishes first.
@@ -166,7 +166,7 @@ def _slices(sides: list[Any]) -> Iterator[list[Any]]:
         yield [take_rows(side, slice(start, start + length)) for side in sides]
 
 
-def _numbered(chunks: Any, columns: Columns) -> Iterator[Chunk]:
+def _numbered(chunks: Any, columns: Schema) -> Iterator[Chunk]:
     start = 0
     for number, given in enumerate(chunks if np.iterable(chunks) else [()]):
         if not _has_sides(given):
@@ -201,7 +201,7 @@ def _computed(sides: list[Any]) -> Iterable[Any]:
 
 
 def _dask_results(
-    function: Callable[[Chunk], Any], sides: list[Any], columns: Columns, client: Any
+    function: Callable[[Chunk], Any], sides: list[Any], columns: Schema, client: Any
 ) -> tuple[int, Iterator]:
     """The number of rows, and partial sums."""
     from .dask_blocks import aligned_blocks, partial_sums
@@ -213,7 +213,7 @@ def _dask_results(
 
 
 def _of_block(
-    function: Callable[[Chunk], Any], columns: Columns, number: int, start: int, *sides: Any
+    function: Callable[[Chunk], Any], columns: Schema, number: int, start: int, *sides: Any
 ) -> Any:
     _length(sides, f"chunk {number}")
     return function(Chunk(number, start, columns, *sides))

@@ -26,7 +26,7 @@ from .periods import refine_periods, with_periods_of
 from .prior import Prior, log_noise_limits
 from .rows import StreamReader, Support
 from .statistics import Statistics, sum_rows
-from .survey import MAX_FEATURES, Survey, take_survey
+from .survey import MAX_STREAMED, Survey, take_survey
 from .unresolved import honest_posterior
 
 
@@ -155,10 +155,10 @@ def _fit_passes(
 
 def _prior_for_rows(kernel: Kernel, num_features: int, survey: Survey) -> Prior:
     prior = Prior.of(kernel, (survey.lower + survey.upper) / 2)
-    if 3 * (num_terms := len(prior.structure.terms)) > MAX_FEATURES:
+    if 3 * (num_terms := len(prior.structure.terms)) > MAX_STREAMED:
         raise ValueError(
-            f"The kernel has {num_terms:,} terms, and {MAX_FEATURES:,} features serve at most "
-            f"{MAX_FEATURES // 3:,}. Use fewer subsets."
+            f"The kernel has {num_terms:,} terms, and {MAX_STREAMED:,} features serve at most "
+            f"{MAX_STREAMED // 3:,}. Use fewer subsets."
         )
     return refine_periods(survey, prior, num_features)
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..inputs import Array, Names
 from ..kernels.fourier.basis import FourierBasis, basis_of
 from . import storage
-from .chunks import Chunk, Columns, Source
+from .chunks import Chunk, Schema, Source
 from .copies import Tally, sample_size
 from .design import Design
 from .rows import Rows
@@ -215,7 +215,7 @@ def sum_rows(
     source: Source, basis: FourierBasis, names: Names = None, num_outputs: int | None = None
 ) -> Statistics | None:
     """One pass. `names` and `num_outputs` are those of Y, where they are known."""
-    columns = Columns(basis.names, names, basis.dates, (len(basis.lower), num_outputs))
+    columns = Schema(basis.names, names, basis.dates, (len(basis.lower), num_outputs))
     return source.reduce(partial(_of_chunk, basis), columns, "Summing")
 
 

@@ -21,11 +21,11 @@ from ..inputs import (
     select_columns,
 )
 from ..tensors import require_float64
-from .chunks import Chunk, Columns, Source
+from .chunks import Chunk, Schema, Source
 from .copies import Tally, sample_size
 from .rows import Rows, check_dates
 
-MAX_FEATURES = 8192
+MAX_STREAMED = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,7 @@ class Survey:
     keys: Array
     rows: Rows
     last_chunk: int
-    columns: Columns
+    columns: Schema
 
     @classmethod
     def of_chunk(cls, size: int, seed: int, chunk: Chunk) -> "Survey | None":
@@ -117,15 +117,15 @@ def take_survey(
             "data is an iterator, which can be read only once, and several passes are needed. "
             "Pass an object whose __iter__ starts afresh, or a list with a copy of each chunk."
         )
-    if check_count(num_features, "num_features") > MAX_FEATURES:
+    if check_count(num_features, "num_features") > MAX_STREAMED:
         raise ValueError(
-            f"num_features is {num_features:,}, and the limit is {MAX_FEATURES:,}: every step of "
+            f"num_features is {num_features:,}, and the limit is {MAX_STREAMED:,}: every step of "
             "the fit factorises a matrix of that size."
         )
     key = int(np.random.default_rng(seed).integers(2**63))
     of_chunk = partial(Survey.of_chunk, max(sample_size(num_features), least), key)
     survey = source.reduce(
-        of_chunk, Columns(support=observations and observations.support), "Surveying"
+        of_chunk, Schema(support=observations and observations.support), "Surveying"
     )
     if survey is None:
         raise ValueError("data has no rows, or none with a weight above zero.")
@@ -141,7 +141,7 @@ def take_survey(
     return replace(survey, lower=box.min(0), upper=box.max(0))
 
 
-def _corners(bounds: Any, width: int, columns: Columns) -> Array:
+def _corners(bounds: Any, width: int, columns: Schema) -> Array:
     def read(table: Any) -> Array:
         table, dates = dates_as_days(select_columns(table, columns.X, "bounds"))
         check_dates(dates, columns.dates or (), "bounds")

@@ -45,8 +45,9 @@ def _sums(basis: FourierBasis, X: Array, axes: list[Axis], reach: Array, weights
         Axis(axis.number, axis.spacing * np.arange(low, high + 1))
         for axis, low, high in zip(axes, lows, reach, strict=True)
     )
-    sizes, half = reach - lows + 1, 0
-    length = max(BLOCK_SIZE // (len(weights) * sizes[:-1].prod() + sizes[-1]), 64)
+    sizes = reach - lows + 1
+    half = np.zeros((len(weights) * sizes[:-1].prod(), sizes[-1]), complex)
+    length = max(BLOCK_SIZE // sum(half.shape), 64)
     for start in range(0, len(X), length):
         x, left = coordinates(basis, X[start : start + length]), weights[:, start : start + length]
         for axis in leading:

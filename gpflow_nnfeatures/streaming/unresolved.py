@@ -8,6 +8,8 @@ So the rows count as if they were fewer by a factor τ. Among the rows that chan
 even the weakest features of the term at fault remain well above the noise.
 """
 
+from typing import Any
+
 import numpy as np
 
 from ..inputs import Array
@@ -31,7 +33,7 @@ def honest_posterior(statistics: Statistics, fit: Fit) -> tuple[Array, Array]:
             break
         factor /= 4
     # By QR, since forming the covariance L⁻ᵀL⁻¹ would square the condition number.
-    upper = np.linalg.qr(q.inverse_factor, mode="r")
+    upper: Any = np.linalg.qr(q.inverse_factor, mode="r")
     return q.mean, upper.T * np.sign(np.diag(upper))
 
 

@@ -34,7 +34,7 @@ def test_the_evidence_and_its_gradient_are_gpflows(monkeypatch):
         return -float(model.log_marginal_likelihood()) - 10 * np.log(2 * np.pi)
 
     gp, step, other = (
-        exact.Evidence(X, Y, logs, noise),
+        exact.ExactEvidence(X, Y, logs, noise),
         rng.normal(size=(2, 4)),
         rng.normal(size=20),
     )
@@ -138,7 +138,7 @@ def test_a_large_classifier_reads_every_pool_and_obeys_weights(monkeypatch):
 def test_training_that_diverges_goes_back_and_slows_down():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(600, 2))
-    rows = deep.Rows(X, X[:, :1], np.ones(600))
+    rows = deep.EncodedRows(X, X[:, :1], np.ones(600))
     candidate = deep.Candidate(rows, rows, 600, 0, False, rng)
     batches, shares = rows.drawn((3, deep.STEPS_PER_CALL, 256), rng), np.array([0, 0.3, 0.7])
     candidate.train(rows._replace(Y=np.full((600, 1), np.nan)), batches, shares)

@@ -20,7 +20,7 @@ from .structure import log_harmonics, near_origin
 from .terms import Factor, Term
 
 MAX_AXES = 32
-MARGIN = 0.55  # Of the gap. Further out, a term would show the other edge of the data.
+MARGIN_SHARE = 0.55  # Of the gap. Further out, a term would show the other edge of the data.
 MAX_MARGIN = 3.0  # In extents. Sums over the rows are too coarsely rounded to reach further.
 
 
@@ -117,7 +117,7 @@ def _of_stationary(
         np.log(widths).sum(1),
         spectrum.log_density(nodes if factor.alpha is None else near_origin(nodes)),
         (periods - 1) * extent,
-        np.minimum(MARGIN * (reach - 1), MAX_MARGIN) * extent,
+        np.minimum(MARGIN_SHARE * (reach - 1), MAX_MARGIN) * extent,
     )
 
 
