@@ -10,8 +10,8 @@ from sklearn.neural_network import MLPRegressor
 
 import gpflow_nnfeatures as nnf
 from benchmarks.common import nlpd
+from gpflow_nnfeatures import neurons_from_layer, nystrom_residual
 from gpflow_nnfeatures.inputs import Array
-from gpflow_nnfeatures.networks import neurons_from_layer, nystrom_residual
 
 Data = tuple[Array, Array]
 

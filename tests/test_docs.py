@@ -68,3 +68,12 @@ def test_imports_run_one_way():
                 names = [node.module] if node.module else [alias.name for alias in node.names]
                 for name in names:
                     assert level[name.split(".")[0]] <= level[parts[0]], f"{path} imports {name}"
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("benchmarks/*.py")), ids=name_of)
+def test_benchmarks_import_only_what_the_package_has(script):
+    for node in ast.walk(ast.parse(script.read_text())):
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("gpflow_nnfeatures"):
+            names = [alias.name for alias in node.names]
+            module = __import__(node.module, fromlist=names)
+            assert [name for name in names if not hasattr(module, name)] == []
