@@ -11,7 +11,7 @@ from benchmarks import networks_peers as peers
 from benchmarks.common import Split, load_uci, nlpd, parser_with_data, print_table
 from gpflow_nnfeatures.inputs import Array
 from gpflow_nnfeatures.networks import from_network
-from gpflow_nnfeatures.networks.noise import Rows, fit_noise
+from gpflow_nnfeatures.networks.noise import HeldOutErrors, fit_noise
 
 SETS = ("concrete", "energy", "airfoil", "elevators", "kin40k", "protein")
 Prediction = tuple[str, Array, Array, Array]
@@ -47,8 +47,8 @@ def predictions(split: Split, seed: int) -> Iterator[Prediction]:
         yield name, e[test], a + b * doubt[test], doubt[test]
         noise, scale = fit_noise(
             model.mean_function,
-            Rows(X[:count], (e[:count] / (1 - leverage))[:, None], doubt[:count]),
-            Rows(X[held], e[held, None], doubt[held]),
+            HeldOutErrors(X[:count], (e[:count] / (1 - leverage))[:, None], doubt[:count]),
+            HeldOutErrors(X[held], e[held, None], doubt[held]),
         )
         variance = np.ravel(noise(split.X_test)) + scale * doubt[test]
         yield f"{name} + our noise head", e[test], variance, doubt[test]

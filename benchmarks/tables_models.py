@@ -21,7 +21,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from benchmarks.common import Split
 from benchmarks.timed import scores, validation_split
-from gpflow_nnfeatures.networks.noise import Rows, fit_noise
+from gpflow_nnfeatures.networks.noise import HeldOutErrors, fit_noise
 from gpflow_nnfeatures.sklearn import NeuronGPClassifier, NeuronGPRegressor
 
 SMALL = 2000
@@ -76,10 +76,10 @@ def with_our_head(model: Any, ours: NeuronGPRegressor, split: Split) -> dict[str
     The head reads its prediction, and our last hidden layer or else our encoded columns.
     """
 
-    def rows(X: Any, y: Any) -> Rows:
+    def rows(X: Any, y: Any) -> HeldOutErrors:
         Z, mean = ours.encoder_.transform(X), model.predict(X)
         units = ours.model_.mean_function.last_sums(Z)[0] if ours.held_out_losses_ else Z
-        return Rows(np.c_[units, mean], (y - mean)[:, None], np.ones(len(y)))
+        return HeldOutErrors(np.c_[units, mean], (y - mean)[:, None], np.ones(len(y)))
 
     inner, test = validation_split(split), rows(split.X_test, split.Y_test)
     network = SimpleNamespace(last_sums=lambda A: [A[:, :-1], A[:, -1:]])
