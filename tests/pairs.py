@@ -335,7 +335,6 @@ def product(families, kernel_names):
     return [Pair(family, kernel) for family in families for kernel in kernel_names]
 
 
-OWN_CLASSES = [name for name, make in BY_NAME.items() if isinstance(make, type)]
 UNIT_PAIRS = [
     *product(["learned"], [*ANY, "white", "convolutional", "anova-se", "rule:matern32"]),
     *product(["unpooled", "pools-of-9"], ["stock-matern32", "nested"]),
@@ -345,8 +344,7 @@ PAIRS = [
     *UNIT_PAIRS,
     *product(["corrected"], [*ZONAL, *EXPONENTIAL, *FINITE, "cosh", "matern12", "matern32-sphere"]),
     *product(["corrected"], ["ntk+se+constant", "se+linear", "deep"]),
-    *product([*OWN_CLASSES, "harmonics", "quadrature", "relu+points"], ZONAL),
-    *product([name for name in BY_NAME if name not in OWN_CLASSES], ["matern32"]),
+    *product([*BY_NAME, "harmonics", "quadrature", "relu+points"], ZONAL),
     *product(["learned", "relu", "harmonics"], ZONAL_VARIANTS),
     *product(["unpooled", "pooled-cos", "swish", "learned+relu+harmonics"], ["matern32"]),
     *product(["points"], ["ntk-relu", "matern32", "spectrum", "exp", "cosh", "power-series"]),
