@@ -20,7 +20,7 @@ from .streaming import (
     predict_terms,
 )
 
-# This comes last, since it points at the modules above.
+# Importing this lets the pickles of earlier releases open.
 from . import old_pickles  # noqa: F401  # isort: skip
 
 __all__ = [

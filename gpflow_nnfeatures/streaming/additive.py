@@ -51,7 +51,7 @@ def predict_terms(
     """
     kernel, mean, root = _weights(model, output)
     basis, structure = kernel.basis, kernel.structure()
-    terms = basis.terms[basis.feature_nodes]
+    terms = basis.feature_terms
     members = [np.flatnonzero(terms == term) for term in range(len(structure.terms))]
     covariances = [root[index] @ root[index].T for index in members]
     centre = 0.0

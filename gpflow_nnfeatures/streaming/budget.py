@@ -90,7 +90,7 @@ def check_weakest_features(statistics: Statistics, fit: Fit, structure: Structur
     """If the nodes suit the learned lengthscales, those of least weight have nothing left to do."""
     basis = statistics.basis
     # Linear, Constant and Cosine have all the features that they could use.
-    could_grow = structure.has_lengthscale.any(1)[basis.terms[basis.feature_nodes]]
+    could_grow = structure.has_lengthscale.any(1)[basis.feature_terms]
     is_exact = fit.noise <= NEGLIGIBLE * statistics.squares.mean() / statistics.count
     if is_exact or not could_grow.any():
         return

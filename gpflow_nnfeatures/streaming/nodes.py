@@ -222,7 +222,7 @@ def _novelty(trial: Trial, survey: Survey) -> Array:
     noise = max(trial.fit.noise * rows / survey.count, NOISE_FLOOR * rows * weights.sum())
     alone = weights * np.diag(statistics.gram) / noise
     beside_others = 1 / posterior(statistics, log_weights, noise).variances - 1
-    terms = statistics.basis.terms[statistics.basis.feature_nodes]
+    terms = statistics.basis.feature_terms
     novelty = np.ones(terms.max() + 1)
     for term in range(len(novelty)):
         weakest = (terms == term) & (weights <= np.quantile(weights[terms == term], 0.3))

@@ -71,7 +71,7 @@ def sinusoid_blocks(basis: FourierBasis, X: Array) -> Iterator[tuple[slice, Arra
         if sum(len(axis.others) + 2 for axis in axes) < len(index):
             lattices.append((index, axes))
             is_scattered[index] = False
-    others, terms = np.flatnonzero(is_scattered), basis.terms[basis.feature_nodes]
+    others, terms = np.flatnonzero(is_scattered), basis.feature_terms
     sloped = np.flatnonzero(basis.powers.any(1)[terms])
 
     length = int(np.clip(BLOCK_SIZE // (2 * count), 256, 4096))

@@ -105,7 +105,7 @@ class _Fit(NamedTuple):
         """Without the terms that the fit has switched off, such as a column that a pair took."""
         basis, learned = self.trial.statistics.basis, 1 - self.trial.fit.posterior.variances
         waves = slice(basis.num_origins, None)
-        freedom = np.bincount(basis.terms[basis.feature_nodes][waves], learned[waves])
+        freedom = np.bincount(basis.feature_terms[waves], learned[waves])
         return [s for s, each in zip(self.subsets, freedom, strict=True) if each >= 0.5]
 
 

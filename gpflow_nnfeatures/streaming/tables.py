@@ -48,7 +48,7 @@ def tabulate(basis: FourierBasis, rows: Rows) -> tuple[list[Table], Array]:
             groups.append((members[basis.terms], coding))
             is_left &= ~members
     feature_nodes = basis.feature_nodes
-    if np.sum(~is_left[basis.terms[feature_nodes]]) < MIN_MEAN_WIDTH * len(groups):
+    if np.sum(~is_left[basis.feature_terms]) < MIN_MEAN_WIDTH * len(groups):
         return [], np.ones(len(basis.nodes), bool)
     tables = []
     for is_member, (codes, examples) in groups:

@@ -19,10 +19,12 @@ def lattice_products(
     basis: FourierBasis, X: Array, weights: Array | None, columns: Array
 ) -> tuple[Array, Array] | None:
     """Φᵀ diag(weights) Φ and Φᵀ columns, or None where this way does not apply or does not pay."""
-    axes = axes_of(basis.points)
-    if len(X) < MIN_ROWS or basis.powers.any() or not axes or any(len(a.others) for a in axes):
+    if len(X) < MIN_ROWS or basis.powers.any():
         return None
-    steps = np.transpose([np.rint(basis.points[:, a.number] / a.spacing) for a in axes]).astype(int)
+    axes = axes_of(points := basis.points)
+    if not axes or any(len(axis.others) for axis in axes):
+        return None
+    steps = np.transpose([np.rint(points[:, a.number] / a.spacing) for a in axes]).astype(int)
     reach = 2 * np.abs(steps).max(0)
     if CELL_COST * np.prod(2.0 * reach + 1) > len(basis.feature_nodes) ** 2:
         return None

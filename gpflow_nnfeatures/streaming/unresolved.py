@@ -45,7 +45,7 @@ def _squared_errors(q: Posterior) -> float:
 def _factor(statistics: Statistics, fit: Fit) -> float:
     """τ, from the term that is most short of features. One that only repeats has no edge."""
     basis = statistics.basis
-    terms, windowed = basis.terms[basis.feature_nodes], np.flatnonzero(basis.margins.any(1))
+    terms, windowed = basis.feature_terms, np.flatnonzero(basis.margins.any(1))
     weakest = (fit.weakest(terms == term) for term in windowed)
     strengths = [fit.posterior.rise_without(is_weak) / is_weak.sum() for is_weak in weakest]
     return 1 + (max([ONSET, *strengths]) - ONSET) / STEP

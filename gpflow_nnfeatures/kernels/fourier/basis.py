@@ -98,6 +98,11 @@ class FourierBasis:
         return np.r_[: len(self.nodes), self.num_origins : len(self.nodes)]
 
     @property
+    def feature_terms(self) -> Array:
+        """[M]: the term of each feature."""
+        return self.terms[self.feature_nodes]
+
+    @property
     def bandwidths(self) -> Array:
         """[T, D + C]: the highest frequency or harmonic of each term on each axis."""
         points = np.abs(self.points)
