@@ -11,15 +11,19 @@ from functools import partial
 from pathlib import Path
 
 import gpflow
+import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures import quadrature as rules
 from gpflow_nnfeatures.sklearn import QuadratureSampler
 from tests.contract import regression_data
-from tests.networks.examples import forward, random_arrays
+from tests.networks.examples import fit, forward, random_arrays, regressor
 
 stock = gpflow.kernels
 X, Y = regression_data(60, 2)
@@ -82,6 +86,46 @@ def streamed(Y, likelihood):
     return quietly(partial(nnf.fit_streaming, likelihood=likelihood), (TABLE, Y), weekly(), 20)
 
 
+ZONED = TABLE.assign(day=pd.date_range("2020-03-01", periods=60, tz="Europe/London"))
+TWICE = pd.concat([TABLE] * 2), np.tile(Y, (2, 1)), np.tile(1 + np.arange(60) % 3, 2)
+
+
+def trend_and_season():
+    day = {"active_dims": [1]}
+    return stock.RBF(**day) + stock.Matern32(**day) + stock.Periodic(stock.RBF(**day), 7)
+
+
+def from_keras(loss, Y, *layers):
+    keras.utils.set_random_seed(0)
+    network = keras.Sequential([keras.Input([2]), keras.layers.Dense(3, "tanh"), *layers])
+    network.compile(loss=loss)
+    return nnf.from_network(network, (X, Y), max_rank=12)
+
+
+def from_pipeline(step):
+    warped = TransformedTargetRegressor(regressor((3,)), func=np.arcsinh, inverse_func=np.sinh)
+    pipeline = make_pipeline(FunctionTransformer(step), warped)
+    return nnf.from_network(fit(pipeline, X, Y[:, 0]), (X, Y), max_rank=12)
+
+
+def with_every_activation():
+    kernel, own = nnf.kernels.NNGP(2, bias_variance=0.1), nnf.activations
+    sigmas = ["relu", "tanh", "silu", "sin", "gelu", own.Polynomial([1, 1, 1])]
+    parts = [nnf.NeuronFeatures.from_data(X, kernel, 2, sigma, seed=0) for sigma in sigmas]
+    kernel += nnf.kernels.ZonalSquaredExponential(2) + nnf.kernels.CoshDotProduct()
+    features = nnf.ConcatenatedFeatures(parts, [0] * len(parts))
+    return gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features, q_mu=Y[:12])
+
+
+MODELS_V3 = {
+    "probit": lambda: streamed(Y > 0, gpflow.likelihoods.Bernoulli()),
+    "rates": lambda: streamed(np.round(3 * Y**2), gpflow.likelihoods.Poisson(binsize=2.0)),
+    "heavy_tails": lambda: streamed(Y, gpflow.likelihoods.StudentT()),
+    "two_scales": lambda: quietly(nnf.fit_streaming, (TABLE, Y), trend_and_season(), 30),
+    "keras_counts": lambda: from_keras(
+        "poisson", np.round(Y**2), keras.layers.Dense(1, "exponential")
+    ),
+}
 FOLDERS = {
     "v1_fits": MODELS | OTHERS,
     "v1_others": {
@@ -100,11 +144,33 @@ FOLDERS = {
             pd.concat([TOWNS] * 35).assign(size=np.linspace(-1, 1, 2100)), np.tile(Y[:, 0], 35)
         ),
     },
+    "v3_fits": MODELS_V3
+    | {
+        "zoned": lambda: quietly(nnf.fit_streaming, (ZONED, Y), weekly(), 20),
+        "tallied_statistics": lambda: quietly(nnf.collect_statistics, TWICE, weekly(), 20),
+        "keras_classes": lambda: from_keras(
+            "sparse_categorical_crossentropy",
+            np.arange(60) % 3,
+            keras.layers.LayerNormalization(),
+            keras.layers.Dense(3, "softmax"),
+        ),
+        "warped_pipeline": lambda: from_pipeline(np.tanh),
+        "affine_pipeline": lambda: from_pipeline(np.negative),
+        "activations": with_every_activation,
+        "deep_classifier": lambda: nnf.sklearn.NeuronGPClassifier(0, effort=0.02).fit(
+            pd.concat([TOWNS] * 35).assign(size=np.linspace(-1, 1, 2100)), np.arange(2100) // 700
+        ),
+        "faded_sampler": lambda: QuadratureSampler(1.0, 40, random_state=0).fit(X),
+    },
 }
 
 
-def outputs(stored):
+def outputs(stored, name):
     """What a user would ask of each kind of object."""
+    if name == "zoned":
+        return np.hstack(stored.predict_y(ZONED[-8:]))
+    if name == "tallied_statistics":
+        return np.hstack([stored.gram, stored.projections])
     if isinstance(stored, list):
         return np.array([spectrum.kernel(X_NEW[:, 0] ** 2) for spectrum in stored])
     if hasattr(stored, "encoder_"):
@@ -131,9 +197,9 @@ def write(folder):
     expected = {}
     for name, build in FOLDERS[folder.name].items():
         stored = build()
-        expected[name] = outputs(stored)
+        expected[name] = outputs(stored, name)
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(stored))
-        if name in MODELS:
+        if name in MODELS | MODELS_V3:
             np.savez(folder / f"{name}.npz", **gpflow.utilities.parameter_dict(stored))
             tf.train.Checkpoint(model=stored).write(str(folder / name))
     np.savez(folder / "outputs.npz", **expected)
@@ -142,9 +208,9 @@ def write(folder):
 def opened(folder, name):
     """The object from each format in which it was stored."""
     yield pickle.loads((folder / f"{name}.pickle").read_bytes())
-    if name not in MODELS:
+    if (build := (MODELS | MODELS_V3).get(name)) is None:
         return
-    model, parameters = MODELS[name](), dict(np.load(folder / f"{name}.npz"))
+    model, parameters = build(), dict(np.load(folder / f"{name}.npz"))
     assert set(parameters) == set(gpflow.utilities.parameter_dict(model))
     gpflow.utilities.multiple_assign(model, parameters)
     yield model

@@ -71,4 +71,4 @@ def test_fitted_objects_of_every_release_still_open(version, name):
     folder = ROOT / "tests/fixtures" / version
     expected = np.load(folder / "outputs.npz")[name]
     for opened in stored_fits.opened(folder, name):
-        np.testing.assert_allclose(stored_fits.outputs(opened), expected, rtol=1e-7, atol=1e-9)
+        np.testing.assert_allclose(stored_fits.outputs(opened, name), expected, 1e-7, 1e-9)
