@@ -46,6 +46,23 @@ def on_rough(kind: type, order: int, noise: float = 1e-4) -> list[float]:
     return np.sqrt(np.mean(squares, 0)).tolist()
 
 
+def walk_forecasts(steps: int, num_features: int) -> list[Any]:
+    """The RMSE over the next 2% of twenty random walks, that of their last value, and coverage.
+
+    One continuation of a walk is about one draw of the error, so each walk gets fifty.
+    """
+    x, found = np.arange(1.02 * steps), []
+    for rng in map(np.random.default_rng, range(20)):
+        past = np.cumsum(rng.normal(size=steps))
+        model = nnf.fit_streaming((x[:steps], past), Matern12(), num_features)
+        mean, variance = map(np.ravel, model.predict_y(x[steps:]))
+        changes = np.cumsum(rng.normal(size=(50, len(mean))), 1)
+        squares = (past[-1] + changes - mean) ** 2
+        found.append(np.mean([squares, changes**2, squares < 1.96**2 * variance], (1, 2)))
+    ours, last, coverage = np.mean(found, 0)
+    return [steps, num_features, ours**0.5, last**0.5, coverage]
+
+
 def on_smooth(kind: type, width: int, noise: float) -> str:
     """The largest gap, ratio and score over a plane, a bowl and a wave."""
     rng, found = np.random.default_rng(0), []
@@ -60,6 +77,8 @@ def on_smooth(kind: type, width: int, noise: float) -> str:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", nnf.BudgetWarning)
+    forecasts = [walk_forecasts(*case) for case in product([10**5, 10**6], [64, 256])]
+    print_table(forecasts, ["Steps", "Features", "RMSE", "Last value", "Coverage"])
     walks = [(Matern12, 1), (Matern32, 1), (Matern32, 2)]
     rows: list[Any] = [[kind.__name__, order, *on_rough(kind, order)] for kind, order in walks]
     print_table(rows, ["Kernel", "Sums", "Among the rows", "Past them"], ".2f")

@@ -12,8 +12,8 @@ from typing import Any
 import gpflow
 import numpy as np
 import pandas as pd
-from gpflow.kernels import RBF, Kernel, Matern32, Matern52, Periodic
-from statsmodels.datasets import co2
+from gpflow.kernels import RBF, Kernel, Linear, Matern32, Matern52, Periodic
+from statsmodels.datasets import co2, elec_equip, elnino
 
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.inputs import Array
@@ -79,6 +79,24 @@ def learned(past: pd.Series) -> Kernel:
     ).kernel.kernel
 
 
+def monthly() -> list[list[Any]]:
+    """The RMSE over two years from each of six cut-offs, beside that of repeating the last year."""
+    series = {
+        "CO2": co2.load_pandas().data.co2.resample("MS").mean().interpolate(),
+        "El Niño": elnino.load_pandas().data.drop(columns="YEAR"),
+        "Electrical equipment": elec_equip.load_pandas().data,
+    }
+    kernels, rows = [seasonal(12.0), Linear() + RBF() * Periodic(RBF(), 12.0)], []
+    for name, table in series.items():
+        y, errors = np.ravel(table), []
+        for cut in len(y) - 24 - 12 * np.arange(6):
+            fits = (nnf.fit_streaming((np.arange(cut), y[:cut]), k, 256) for k in kernels)
+            means = [np.ravel(model.predict_y(cut + np.arange(24))[0]) for model in fits]
+            errors.append(np.array([*means, np.tile(y[cut - 12 : cut], 2)]) - y[cut : cut + 24])
+        rows.append([name, *np.sqrt(np.mean(np.square(errors), (0, 2)))])
+    return rows
+
+
 def stock(past: pd.Series, future: pd.Series, kernel: Kernel) -> list[Any]:
     """In years, with the periods fixed. The clock leaves out compilation."""
     X, X_test = (nnf.as_days(part.index)[:, None] / YEAR for part in (past, future))
@@ -119,6 +137,7 @@ def without_a_period(past: pd.Series, future: pd.Series) -> list[Any]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", nnf.BudgetWarning)
+    print_table(monthly(), ["Series", "Two scales and a season", "A line and a season", "Naive"])
     readings = co2.load_pandas().data.co2.dropna()
     for year in (1996, 1990, 1984, 1978):
         parts = readings[: str(year - 1)], readings[str(year) : str(year + 5)]

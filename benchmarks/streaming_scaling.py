@@ -38,6 +38,7 @@ def pass_rate(num_rows: int = 32_768, num_features: int = 1024) -> None:
     subsets = [[i] for i in range(8)] + [[0, 1], [4, 5], [6, 7]]
     anova = nnf.kernels.SparseANOVA(subsets, Matern32(1, 0.1))
     cases = {
+        "lattice, 1 column": (X, Matern32(lengthscales=0.1, active_dims=[0]), "equispaced"),
         "lattice, 2 columns": (X, Matern32(lengthscales=0.1, active_dims=[0, 1]), "equispaced"),
         "lattices, 11 subsets": (X, anova, "equispaced"),
         "the same, 51 values a column": (np.round(50 * X) / 50, anova, "equispaced"),

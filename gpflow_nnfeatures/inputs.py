@@ -4,6 +4,7 @@ from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import numpy.typing as npt
 from scipy import sparse
@@ -11,6 +12,8 @@ from scipy import sparse
 Array = npt.NDArray[Any]
 Seed = int | np.random.Generator | None
 Names = tuple[str, ...] | None
+Zones = dict[int, str]
+"""For each column of dates, the name of its time zone, or "" if it has none."""
 
 MISSING = ". Drop or fill missing values, whether NaN or masked, and infinite ones."
 _DATES, _SPANS = (date, np.datetime64), (timedelta, np.timedelta64)
@@ -58,11 +61,12 @@ def as_floats(values: Any, name: str = "X") -> Array:
     if sparse.issparse(values):
         raise ValueError(f"{name} is a sparse matrix. Pass its `.toarray()`.")
     try:
-        array = np.asarray(values)
+        # polars and pyarrow would give times as numbers, in a unit of their own.
+        if not hasattr(values, "iloc") and any(kind.is_temporal() for kind in _dtypes(values)):
+            raise TypeError("it holds dates or time spans")
+        array = _with_nan(values) if hasattr(values, "isna") else np.asarray(values)
         if array.dtype.kind in "cmM":  # NumPy would convert these, and missing dates, in silence.
             raise TypeError(f"it holds {array.dtype}")
-        if array.dtype == object and hasattr(values, "isna"):
-            array = np.where(values.isna(), np.nan, array)
         array = array.astype(np.float64, copy=False)
     except (TypeError, ValueError) as error:
         raise ValueError(
@@ -90,38 +94,67 @@ def as_days(values: Any) -> Any:
     return as_floats(dates_as_days(values)[0], "The argument of as_days")
 
 
-def dates_as_days(values: Any) -> tuple[Any, tuple[int, ...]]:
-    """`values` with days for its dates and time spans, and the columns that held dates."""
-    if hasattr(values, "isetitem"):  # A DataFrame, whose columns each have a type.
-        kinds = [dtype.kind for dtype in values.dtypes]
-        found = {j: _days(values.iloc[:, j]) for j, kind in enumerate(kinds) if kind in "mMO"}
-        values = values.copy(deep=False) if found else values
-        for j, (days, _) in found.items():
-            values.isetitem(j, days)
-        return values, tuple(j for j, (_, is_date) in found.items() if is_date)
-    table = values
-    if isinstance(values, list | tuple):
+def _frame(values: Any) -> Any:
+    """A table or column of pandas, polars, pyarrow and the like as a narwhals frame. Else None."""
+    if hasattr(values, "isetitem") and not values.columns.is_unique:  # Only pandas allows that.
+        values = values.set_axis(range(values.shape[1]), axis=1)
+    if hasattr(values, "to_struct_array"):  # narwhals takes a pyarrow RecordBatch only this way.
+        return nw.from_arrow(values, backend="pyarrow")
+    found = nw.from_native(values, allow_series=True, pass_through=True)
+    if isinstance(found, nw.Series):
+        return found.alias("values").to_frame()
+    return found if isinstance(found, nw.DataFrame) else None
+
+
+def _dtypes(values: Any) -> list[Any]:
+    return [] if (frame := _frame(values)) is None else list(frame.schema.values())
+
+
+def dates_as_days(values: Any) -> tuple[Any, Zones]:
+    """`values` with days, in UTC, for its dates and time spans, and the columns that held dates."""
+    if (frame := _frame(values)) is not None:
+        if all(kind.is_numeric() for kind in frame.schema.values()):
+            return values, {}
+        columns = [
+            (c.to_native(), getattr(c.dtype, "time_zone", None)) for c in frame.iter_columns()
+        ]
+    else:
         with suppress(ValueError):  # `as_matrix` explains ragged rows.
-            table = np.asarray(values)
-    if getattr(getattr(table, "dtype", None), "kind", "f") not in "mMO" or table.ndim not in (1, 2):
-        return table, ()
-    days, is_date = zip(*map(_days, [table] if table.ndim == 1 else table.T), strict=True)
-    return np.stack(days, -1).reshape(table.shape), tuple(np.flatnonzero(is_date).tolist())
+            values = np.asarray(values) if isinstance(values, list | tuple) else values
+        kind = getattr(getattr(values, "dtype", None), "kind", "f")
+        if kind not in "mMO" or values.ndim not in (1, 2):
+            return values, {}
+        columns = [(column, None) for column in ([values] if values.ndim == 1 else values.T)]
+    days, zones = zip(*(_days(*column) for column in columns), strict=True)
+    table = np.stack(days, -1) if len(getattr(values, "shape", ())) == 2 else days[0]
+    return table, {j: zone for j, zone in enumerate(zones) if zone is not None}
 
 
-def _days(column: Any) -> tuple[Any, bool]:
-    """One column, in days if it holds dates or time spans, and whether it holds dates."""
-    if str(column.dtype).startswith("period"):
-        column = column.array.to_timestamp()
-    if (kind := column.dtype.kind) != "O":
+def _days(column: Any, zone: Any = None) -> tuple[Array, str | None]:
+    """One column, in days if it holds dates or time spans, and its zone if it holds dates."""
+    if hasattr(column, "isna"):  # pandas has types that NumPy would turn into slow objects.
+        if str(column.dtype).startswith("period"):
+            column = column.array.to_timestamp()
+        kind, zone = column.dtype.kind, zone or getattr(column.dtype, "tz", None)
+        is_time = kind in "mM"
+        column = column.to_numpy(f"{kind}8[us]") if is_time else _with_nan(column)
+    column = np.asanyarray(column)
+    if (kind := column.dtype.kind) in "mM":
         unit = f"{kind}8[us]"
-        times = column.to_numpy(unit) if hasattr(column, "to_numpy") else column.astype(unit)
-        days = (times - np.zeros((), unit)) / np.timedelta64(1, "D")
-        return np.ma.filled(days, np.nan), kind == "M"
-    first = next((entry for entry in column if entry is not None and entry is not np.nan), None)
+        days = (column.astype(unit) - np.zeros((), unit)) / np.timedelta64(1, "D")
+        return np.ma.filled(days, np.nan), str(zone or "") if kind == "M" else None
+    entries = column if kind == "O" else ()
+    first = next((entry for entry in entries if not isinstance(entry, float | None)), None)
     if not isinstance(first, _DATES + _SPANS):
-        return column, False
-    return np.array([_day(entry) for entry in column]), isinstance(first, _DATES)
+        return column, None
+    zone = str(getattr(first, "tzinfo", None) or "") if isinstance(first, _DATES) else None
+    return np.array([_day(entry) for entry in column]), zone
+
+
+def _with_nan(values: Any) -> Array:
+    """A table or column of pandas as an array, with NaN for each of its kinds of missing value."""
+    array = np.asarray(values)
+    return np.where(values.isna(), np.nan, array) if array.dtype == object else array
 
 
 def _day(entry: Any) -> Any:
@@ -138,6 +171,8 @@ def _day(entry: Any) -> Any:
 def column_names(values: Any) -> Names:
     """The labels of a table's columns, or None for an array."""
     labels = getattr(values, "columns", None)
+    if labels is not None and not hasattr(values, "iloc"):  # pyarrow's `columns` are the data.
+        labels = getattr(_frame(values), "columns", labels)
     return None if labels is None else tuple(map(str, labels))
 
 
@@ -147,8 +182,7 @@ def select_columns(values: Any, names: Names, name: str = "X") -> Any:
     if names is None or found is None or found == names:
         return values
     if all(found.count(label) == names.count(label) == 1 for label in names):
-        labels = list(values.columns)
-        return values[[labels[found.index(label)] for label in names]]
+        return _frame(values)[:, [found.index(label) for label in names]].to_native()
     # 0, 1, 2… is what pandas calls the columns of a bare array.
     if tuple(map(str, range(len(names)))) in (found, names):
         return values
@@ -195,6 +229,13 @@ def common_length(X: Any, Y: Any, name: str = "data", side: str = "Y") -> int:
 
 def _is_reordered(first: Any, second: Any) -> bool:
     return not first.equals(second) and first.isin(second).all() and second.isin(first).all()
+
+
+def shape_of(values: Any) -> tuple[int, ...]:
+    """Without converting a table. Ragged lists have no axes, and `as_matrix` explains them."""
+    with suppress(ValueError):
+        return np.shape(values)
+    return ()
 
 
 def num_rows(values: Any) -> int:

@@ -1,8 +1,8 @@
-"""Likelihoods for a trained network's logits and log rates.
+"""Likelihoods that stay right far out in their tails.
 
-Those reach the hundreds, with variances in the thousands far from the data. GPflow's Bernoulli and
-Softmax then overflow, and their 20 nodes or 100 draws miss the probability by up to 0.1. These
-subclasses define the same distributions, and only integrate them better.
+A trained network's logits and log rates reach the hundreds, with variances in the thousands far
+from the data. GPflow's Bernoulli and Softmax then overflow, and their 20 nodes or 100 draws miss
+the probability by up to 0.1. Its probit never falls below 0.001, which is too high for rare events.
 """
 
 from typing import Any
@@ -64,6 +64,33 @@ class Logistic(gpflow.likelihoods.Bernoulli):
         z = Fmu[..., None] / sd
         softplus = tf.linalg.matvec(sd * (z * _NORMAL.cdf(z) + _NORMAL.prob(z)), _WEIGHTS)
         return tf.reduce_sum(Y * Fmu - softplus, -1)
+
+
+def probit(f: tf.Tensor) -> tf.Tensor:
+    return tf.math.erfc(-f / 2**0.5) / 2
+
+
+def _log_probit(f: tf.Tensor) -> tf.Tensor:
+    """Below −30, where Φ is about to underflow, it goes on as φ(f)/|f|."""
+    tail = tf.minimum(f, -30.0) / -30
+    return tf.math.log(probit(tf.maximum(f, -30.0)) / tail) - 450 * (tail * tail - 1)
+
+
+class Probit(gpflow.likelihoods.Bernoulli):
+    """p(y = 1) = Φ(f), for each column."""
+
+    def __init__(self) -> None:
+        super().__init__(invlink=probit)
+
+    def _scalar_log_prob(self, X: Any, F: Any, Y: Any) -> tf.Tensor:
+        return _log_probit((2 * Y - 1) * F)
+
+    def _predict_mean_and_var(self, X: Any, Fmu: Any, Fvar: Any) -> MeanAndVariance:
+        p = probit(Fmu / tf.sqrt(1 + Fvar))
+        return p, p * (1 - p)
+
+    def _predict_log_density(self, X: Any, Fmu: Any, Fvar: Any, Y: Any) -> tf.Tensor:
+        return self._log_prob(X, Fmu / tf.sqrt(1 + Fvar), Y)
 
 
 _STEPS = np.linspace(-1, 1, 41)

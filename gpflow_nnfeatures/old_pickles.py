@@ -24,6 +24,13 @@ MOVED = {
     "quadrature.spectra:Matern": "quadrature.spectrum:Matern",
     "quadrature.spectra:RationalQuadratic": "quadrature.spectrum:RationalQuadratic",
     "quadrature.spectra:Spectrum": "quadrature.spectrum:Spectrum",
+    # Statistics drop the tally that they held, with its rows, so any plain class will do.
+    "streaming.copies:Tally": "streaming.read.rows:Rows",
+    "streaming.rows:Rows": "streaming.read.rows:Rows",
+    "streaming.rows:StreamReader": "streaming.read.columns:StreamReader",
+    "streaming.rows:counts": "streaming.read.rows:counts",
+    "streaming.rows:labels": "streaming.read.rows:labels",
+    "streaming.statistics:Statistics": "streaming.accumulate.statistics:Statistics",
 }
 
 for old, new in MOVED.items():

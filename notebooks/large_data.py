@@ -96,7 +96,7 @@ plt.show()
 # %% [markdown]
 # ## Labels
 #
-# Another likelihood takes a few weighted passes. This time the subsample chooses the subsets.
+# Another likelihood takes a few weighted passes. This time the sample chooses the subsets.
 
 # %%
 data, bernoulli = (

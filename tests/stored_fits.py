@@ -117,8 +117,10 @@ def with_every_activation():
     return gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features, q_mu=Y[:12])
 
 
+# The upgrade step for a checkpoint of labels: GPflow's own probit, which stops at 0.001.
+CLIPPED = gpflow.likelihoods.Bernoulli(partial(gpflow.likelihoods.utils.inv_probit))
 MODELS_V3 = {
-    "probit": lambda: streamed(Y > 0, gpflow.likelihoods.Bernoulli()),
+    "probit": lambda: streamed(Y > 0, CLIPPED),
     "rates": lambda: streamed(np.round(3 * Y**2), gpflow.likelihoods.Poisson(binsize=2.0)),
     "heavy_tails": lambda: streamed(Y, gpflow.likelihoods.StudentT()),
     "two_scales": lambda: quietly(nnf.fit_streaming, (TABLE, Y), trend_and_season(), 30),

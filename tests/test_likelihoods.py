@@ -5,7 +5,7 @@ import tensorflow as tf
 from scipy import stats
 from scipy.special import softmax
 
-from gpflow_nnfeatures.likelihoods import BoundedCategorical, Categorical, Counts, Logistic
+from gpflow_nnfeatures.likelihoods import BoundedCategorical, Categorical, Counts, Logistic, Probit
 
 CASES = [(m, v) for m in (-300, -45, -3, 0.4, 20) for v in (1e-8, 0.3, 0.4, 4, 50, 800)]
 MEANS, VARIANCES = np.array(CASES).T[..., None]
@@ -81,3 +81,13 @@ def test_the_bound_on_many_classes_is_below_the_truth_and_tight_at_a_small_varia
         true = logs[np.arange(6), np.arange(6) % 4]
         bound = BoundedCategorical(4).variational_expectations(Y, mean, sd**2 + 0 * mean, Y).numpy()
         assert np.all((true - gap < bound) & (bound < true))
+
+
+def test_the_probit_is_right_far_into_both_tails():
+    F, X = np.array([[-200.0], [-31], [-29], [-3.5], [0], [9]]), np.zeros((6, 1))
+    for label in (0.0, 1.0):
+        found = Probit().log_prob(X, F, X + label)
+        np.testing.assert_allclose(found, stats.norm.logcdf((2 * label - 1) * F[:, 0]), 1e-6, 1e-12)
+    np.testing.assert_allclose(
+        Probit().predict_mean_and_var(X, F, X + 3)[0], stats.norm.cdf(F / 2), atol=1e-300
+    )

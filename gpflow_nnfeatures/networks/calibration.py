@@ -10,7 +10,8 @@ import tensorflow as tf
 from scipy.special import logsumexp
 
 from ..batches import array_in_batches
-from ..inputs import Array, row_keys
+from ..duplicates import has_duplicates, row_hashes
+from ..inputs import Array
 from ..likelihoods import Counts
 from ..tensors import as_tensor
 from .leave_one_out import LOO_ROWS, held_out_errors
@@ -27,27 +28,16 @@ COST_OF_A_MISS = 30  # nats a row, so 0.3 for each point of coverage
 Data = tuple[Array, Array]
 
 
-def without_copies(train: Data, validation: Data | None) -> tuple[Data, Data | None]:
-    """Each row once. A copy of a training row would pass for a new one, fitted perfectly."""
+def without_duplicates(train: Data, validation: Data | None) -> tuple[Data, Data | None]:
+    """A duplicate of a training row would pass for a new one, fitted perfectly."""
     X, Y = map(np.vstack, zip(train, validation, strict=True)) if validation else train
-    count = len(train[0])
-    _, first, row = np.unique(row_keys(np.hstack([X, Y])), return_index=True, return_inverse=True)
-    if len(first) == len(X) or repeat_by_chance(X, Y, first):
+    if not has_duplicates(X, Y):
         return train, validation
+    count = len(train[0])
+    _, first, row = np.unique(row_hashes(X, Y), return_index=True, return_inverse=True)
     kept, new = np.sort(first[first < count]), np.flatnonzero(first[row] >= count)
     is_spent = len(new) < min(ENOUGH_ROWS, (len(X) - count) / 2 + 1)
     return (X[kept], Y[kept]), None if is_spent else (X[new], Y[new])
-
-
-def repeat_by_chance(
-    X: Array, Y: Array, distinct: Array, counts: Array | None = None, is_label: bool = False
-) -> bool:
-    """Whether y takes few values, and rows that share an x mostly disagree on it."""
-    place = np.unique(row_keys(X), return_inverse=True)[1]
-    sizes, is_mixed = np.bincount(place, counts), np.bincount(place[distinct]) > 1
-    shares = np.unique(row_keys(Y[distinct]), return_counts=True)[1] / len(distinct)
-    is_discrete = is_label or shares @ shares > 2 / len(distinct) + 0.005
-    return bool(is_discrete and sizes[is_mixed].sum() > sizes[sizes > 1].sum() / 4)
 
 
 def _sample(data: Data) -> Data:

@@ -16,7 +16,13 @@ from ..inputs import as_pair, check_count, common_length
 from ..kernels.base import FiniteRankKernel
 from ..likelihoods import Categorical, Logistic
 from ..models import FittedSVGP
-from .calibration import Data, calibrate_latents, calibrate_regression, fit_counts, without_copies
+from .calibration import (
+    Data,
+    calibrate_latents,
+    calibrate_regression,
+    fit_counts,
+    without_duplicates,
+)
 from .dense import DenseNetwork
 from .importing import import_network
 from .reader import NetworkReader
@@ -55,7 +61,8 @@ def from_network(
     :param negative_slope: for arrays, the slope of "leaky_relu".
     :param task: "regression" or "classification", where the network does not tell.
     :param max_rank: the most features. A network with more weights gets a sample of its gradients.
-    :param keep_copies: whether equal rows all count, because you know them to be independent.
+    :param keep_copies: whether the equal rows of a regression all count, even where they look like
+        duplicates, because you know them to be independent.
     :return: a trained SVGP, with a frozen copy of the network as its mean function.
     """
     if check_count(max_rank, "max_rank") > MAX_RANK:
@@ -72,8 +79,8 @@ def from_network(
     source = mean.model if isinstance(mean, SparseGPNetwork) else None
     if source is None or isinstance(source.likelihood, gpflow.likelihoods.ScalarLikelihood):
         _check_outputs(reader, outputs, train, held_out)
-    if not keep_copies:
-        train, held_out = without_copies(train, held_out)
+    if reader.link is None and not keep_copies:
+        train, held_out = without_duplicates(train, held_out)
 
     X = train[0]
     gradients = Gradients(mean, X) if isinstance(mean, DenseNetwork) else TracedGradients(mean, X)
@@ -85,8 +92,7 @@ def from_network(
         tangent = TangentKernel(gradients, X, max_rank)
         likelihood, ridge, scales = calibrate_regression(tangent, train, held_out, source)
     else:
-        # Copies of rows count towards the rank, since checkpoints hold it.
-        tangent = TangentAngleKernel(gradients, X, min(max_rank, num_data))
+        tangent = TangentAngleKernel(gradients, X, min(max_rank, len(X)))
         ridge, scales = calibrate_latents(tangent, likelihood, train, held_out, source)
         tangent.grows = reader.link in ("softmax", "sigmoid")
 

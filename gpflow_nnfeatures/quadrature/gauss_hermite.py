@@ -167,7 +167,9 @@ def error_bound(degree: int, diameter: float) -> float:
     if check_count(degree, "degree", 2) % 2 or not 0 <= diameter < np.inf:
         raise ValueError(f"Need an even degree and a finite diameter ≥ 0: {degree}, {diameter}.")
     with np.errstate(over="ignore"):
-        return float(2 * np.e / np.sqrt(np.pi) * np.power(np.e * diameter**2 / degree, degree / 2))
+        return float(
+            2 * math.e / np.sqrt(np.pi) * np.power(math.e * diameter**2 / degree, degree / 2)
+        )
 
 
 class RuleSize(NamedTuple):
@@ -187,7 +189,7 @@ def size_for_error(error: float, diameter: float) -> RuleSize:
     """
     if not (0 < error < 1 and 0 <= diameter < np.inf):
         raise ValueError(f"Need 0 < error < 1 and a finite diameter ≥ 0: {error}, {diameter}.")
-    level = max(1, int(np.e * diameter**2 / 2))  # The bound exceeds 1 up to here.
+    level = max(1, int(math.e * diameter**2 / 2))  # The bound exceeds 1 up to here.
     while error_bound(2 * level, diameter) > error:
         level += 1
     return RuleSize(2 * level, level + 1, level)

@@ -67,21 +67,6 @@ def least_sums(costs: Iterable[Array], count: int) -> Array:
     return picks
 
 
-def graded(steps: Array, halvings: int) -> tuple[Array, Array]:
-    """Positions and widths of cells that are 1 wide far out, and 2^−halvings wide at the origin.
-
-    The map is smooth, so the trapezoid rule keeps its accuracy, and each halving costs one cell.
-    """
-    if not halvings:
-        return steps, np.ones(len(steps))
-    rate, far = np.log(2), np.abs(steps) - halvings
-    near = rate * np.minimum(np.abs(steps), halvings + 20)
-    inner = np.sinh(near) / 2**halvings
-    # Whole numbers, wherever those are near enough, have a faster path to their sinusoids.
-    positions = np.where(far < 8, np.arcsinh(inner) / rate, far)
-    return np.sign(steps) * positions, np.cosh(near) / 2**halvings / np.hypot(1, inner)
-
-
 def random_nodes(
     dim: int,
     num_nodes: int,

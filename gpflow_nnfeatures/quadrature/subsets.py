@@ -43,7 +43,8 @@ def share_budget(total: int, widths: Array, least: Array | int) -> Array:
     :param widths: the number of columns in each term.
     :param least: what each term gets in any case.
     """
-    least = np.broadcast_to(least, len(widths))
+    # The default integer of Windows has 32 bits, which the product below can overflow.
+    least, widths = np.broadcast_to(least, len(widths)), widths.astype(np.int64)
     return least + (total - least.sum()) * widths**2 // max(np.sum(widths**2), 1)
 
 

@@ -21,11 +21,11 @@ from sklearn.utils import (
 )
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
-from threadpoolctl import threadpool_limits
 from tqdm.auto import tqdm
 
 from ..batches import in_batches
 from ..inputs import Array, check_count, common_length
+from ..threads import BLAS, one_thread
 from . import exact
 from .columns import Columns, as_table
 from .deep import EncodedRows, fit_deep
@@ -93,7 +93,7 @@ class _NeuronGP(BaseEstimator):
             disable=not self.progress,
         )
         # The threads of NumPy's and SciPy's BLAS would mostly wait on each other.
-        with bar, threadpool_limits(1, "blas"):
+        with bar, one_thread(BLAS):
 
             def tick(share: float) -> None:
                 bar.update(0.9 * share)

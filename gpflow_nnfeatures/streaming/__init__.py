@@ -4,20 +4,17 @@ With fixed nodes, the rows enter the evidence only through ΦᵀΦ, Φᵀy and y
 once, in any order and on any machine, and the hyperparameters are then learned at a cost that does
 not depend on their number.
 
-    survey → periods → nodes (sharing) → statistics (design) → evidence (weights) → SVGP
+    read → choose the basis on a sample → accumulate → solve → svgp
 
-`chunks` and `rows` read the data for every pass. `sinusoids` evaluates the basis, and `tables` and
-`toeplitz` are short cuts to its sums. `prior` reads the kernel, and `fit` runs the steps. Where the
-features are too few, `budget` warns and `unresolved` widens the posterior. Under other likelihoods,
-`observations` and `passes` repeat the sums with weights. `subsets` chooses a kernel's terms before
-a fit, and `additive` reads them after it.
+Each stage is a folder, and `fit` runs them. The choice rehearses nothing: its hyperparameters are
+where the solve starts. Other likelihoods than the Gaussian repeat the sums with weights.
 """
 
 from ..kernels.fourier.fitted_nodes import BudgetWarning
+from .accumulate.statistics import Statistics
 from .additive import predict_terms
+from .choose.subsets import choose_subsets
 from .fit import collect_statistics, fit_streaming
-from .statistics import Statistics
-from .subsets import choose_subsets
 
 __all__ = [
     "BudgetWarning",

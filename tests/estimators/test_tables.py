@@ -94,10 +94,20 @@ def test_copies_and_rows_without_weight_change_nothing():
 def test_a_large_table_keeps_one_of_each_copy():
     table, rows = pd.DataFrame(rng.normal(size=(40_000, 2))), rng.integers(40_000, size=90_000)
     table, everything = table.iloc[rows], np.arange(len(rows))
-    columns, labels = Columns(table, everything), rows % 2.0
-    kept, weights = independent_rows(table, columns, everything, labels, np.ones(len(rows)), True)
+    columns, y = Columns(table, everything), rng.normal(size=40_000)[rows]
+    kept, weights = independent_rows(table, columns, everything, y, np.ones(len(rows)), False)
     assert sorted(rows[kept]) == sorted(set(rows))
     np.testing.assert_allclose(weights / weights.min(), np.bincount(rows)[rows[kept]])
+
+
+def test_flags_that_mostly_agree_on_a_label_all_count():
+    own = np.random.default_rng(0)
+    X = own.integers(2, size=(900, 5))
+    inside = X[:, :3].all(1)
+    labels = inside & (own.random(900) < 0.2)
+    found = NeuronGPClassifier(0).fit(X, labels).predict_proba(X)[:, 1]
+    assert found[inside].mean() == pytest.approx(labels[inside].mean(), abs=0.04)
+    assert found[~inside].mean() < 0.01
 
 
 def test_rows_that_are_equal_by_chance_all_count():

@@ -271,3 +271,45 @@ def test_mistakes_are_explained(kernel):
         kernel(X[:, :2])
     with pytest.raises(ValueError, match="same subsets"):
         QuadratureKernel(Matern32(), kernel.basis)
+
+
+def with_a_gap(rng, count):
+    x = rng.uniform(0, 8, (count, 1))
+    return x + 2 * (x > 4)
+
+
+@pytest.mark.usefixtures("no_shape_checks")
+@pytest.mark.parametrize(
+    ("kind", "scale"), [(Matern12, 2.0), (Matern32, 0.5), (SquaredExponential, 0.2)]
+)
+@pytest.mark.filterwarnings("ignore::gpflow_nnfeatures.BudgetWarning")
+def test_too_few_features_are_not_too_sure_in_a_gap(kind, scale):
+    """Without the window between the rows, the errors there are eight deviations and more."""
+    rng, grid = np.random.default_rng(0), np.linspace(0, 10, 1000)[:, None]
+    x, gap, exact = with_a_gap(rng, 3000), grid[400:600], kind(1.0, scale)
+    draws = np.linalg.cholesky(exact(grid) + 1e-8 * np.eye(1000)) @ rng.normal(size=(1000, 20))
+    Y = np.transpose([np.interp(x[:, 0], grid[:, 0], f) for f in draws.T])
+    kernel = QuadratureKernel.from_data(x, exact, 24, seed=0)
+    Phi = kernel.feature_map(x).numpy()
+    np.testing.assert_allclose(np.sum(Phi**2, 1), 1)  # So the bound is still tight on the rows.
+    noise = np.mean((Y - Phi @ np.linalg.lstsq(Phi, Y, None)[0]) ** 2)
+    model = gpflow.models.SGPR(
+        (x, Y), kernel, FiniteRankFeatures(kernel.rank), noise_variance=noise
+    )
+    mean, variance = model.predict_y(gap)
+    assert 0.7 < np.sqrt(np.mean((mean - draws[400:600]) ** 2 / variance)) < 1.4
+    K, Phi = kernel(grid[::5]).numpy(), kernel.feature_map(grid[::5]).numpy()
+    assert np.linalg.eigvalsh(K - Phi @ Phi.T).min() > -1e-10
+
+
+def test_enough_features_bridge_a_gap_and_a_checkpoint_keeps_the_gaps(tmp_path):
+    x, grid = with_a_gap(np.random.default_rng(0), 2000), np.linspace(0.1, 9.9, 50)[:, None]
+    kernel, other = (
+        QuadratureKernel.from_data(A, SquaredExponential(), 41, "equispaced") for A in (x, x**2 / 9)
+    )
+    np.testing.assert_allclose(kernel(grid), SquaredExponential()(grid), atol=1e-6)
+    kernel.kernel.lengthscales.assign(0.1)
+    assert np.sum(kernel.feature_map(grid)[25] ** 2) < 0.01
+    tf.train.Checkpoint(other).read(tf.train.Checkpoint(kernel).write(str(tmp_path / "weights")))
+    compiled = tf.function(other.K, [tf.TensorSpec([None, 1], tf.float64)], jit_compile=True)
+    np.testing.assert_allclose(compiled(grid), kernel(grid), atol=1e-9)

@@ -7,11 +7,9 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 from scipy import stats
-from scipy.special import expit
 from sklearn.datasets import make_moons
 
 from gpflow_nnfeatures import from_network, models
-from gpflow_nnfeatures.networks.calibration import without_copies
 from tests.networks.examples import (
     TEST,
     TRAIN,
@@ -73,20 +71,19 @@ def test_copies_of_rows_are_not_taken_for_new_rows():
     np.testing.assert_allclose(found, true, rtol=1e-9)
 
 
-def test_copies_change_neither_a_classifiers_doubt_nor_the_shapes_that_it_stores():
+def test_a_classifier_counts_every_row():
     X, twice = TRAIN[0][:40], np.tile(np.arange(40), 2)
     mlp = fit(classifier(), X, X[:, 0] > 0)
-    clean, copied = (from_network(mlp, (rows, rows[:, 0] > 0)) for rows in (X, X[twice]))
-    np.testing.assert_allclose(copied.predict_f(NEW), clean.predict_f(NEW), rtol=1e-3)
-    assert copied.q_mu.shape == (80, 1)
+    found, kept = (from_network(mlp, (X[twice], X[twice, 0] > 0), keep_copies=k) for k in (0, 1))
+    np.testing.assert_array_equal(found.predict_f(NEW), kept.predict_f(NEW))
 
 
-def test_rows_of_a_discrete_table_that_are_equal_by_chance_all_count():
+def test_policies_without_a_claim_all_count():
     rng = np.random.default_rng(0)
-    X = rng.integers(3, size=(600, 3)).astype(float)
-    Y = 1.0 * (rng.random((600, 1)) < expit(X[:, :1] - 1))
-    train, validation = without_copies((X[:400], Y[:400]), (X[400:], Y[400:]))
-    assert (len(train[0]), len(validation[0])) == (400, 200)
+    X = rng.integers(10, size=(20_000, 3)) / 10
+    y = (rng.random(20_000) < 0.01) * rng.exponential(10, 20_000)
+    mean, variance = from_network(fit(regressor((4,), max_iter=20), X, y), (X, y)).predict_y(X)
+    assert np.sqrt(np.mean(variance)) == pytest.approx(np.std(y - mean[:, 0]), rel=0.3)
 
 
 @pytest.mark.slow

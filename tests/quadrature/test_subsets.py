@@ -3,6 +3,7 @@ import pytest
 from sklearn.feature_extraction.image import extract_patches_2d
 
 from gpflow_nnfeatures import quadrature as q
+from gpflow_nnfeatures.quadrature.subsets import share_budget
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (5, 7, 3)])
@@ -42,3 +43,8 @@ def test_bad_subsets_are_refused(subsets, message):
 def test_a_patch_larger_than_the_image_is_refused():
     with pytest.raises(ValueError, match="does not fit"):
         q.image_patches((8, 8), 9)
+
+
+def test_a_large_budget_is_shared_with_32_bit_integers_too():
+    widths = np.array([784, 1], np.int32)
+    assert share_budget(8192, widths, np.int32(3)).tolist() == [8188, 3]

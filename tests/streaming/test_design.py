@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from gpflow_nnfeatures.kernels.fourier.basis import basis_of_terms
-from gpflow_nnfeatures.quadrature.sampling import graded, lattice, signed_steps
-from gpflow_nnfeatures.streaming.design import Design
-from gpflow_nnfeatures.streaming.rows import Rows
-from gpflow_nnfeatures.streaming.tables import tabulate
-from gpflow_nnfeatures.streaming.toeplitz import lattice_products
+from gpflow_nnfeatures.kernels.fourier.lattices import graded
+from gpflow_nnfeatures.quadrature.sampling import lattice, signed_steps
+from gpflow_nnfeatures.streaming.accumulate.design import Design
+from gpflow_nnfeatures.streaming.accumulate.moments import grid_products, on_a_line
+from gpflow_nnfeatures.streaming.accumulate.tables import tabulate
+from gpflow_nnfeatures.streaming.read.rows import Rows
 
 ROWS = 6000
 
@@ -56,7 +57,7 @@ def random_basis(X, subsets, size):
 def test_tables_give_the_products_of_the_definition(subsets, size, tables, terms_left):
     names, X = table_of_columns()
     basis = random_basis(X, [[names.index(name) for name in s.split("+")] for s in subsets], size)
-    rows = Rows(X, X[:, :1], np.ones(ROWS))
+    rows = Rows(X, X[:, :1], *np.ones((2, ROWS)))
     found, is_left = tabulate(basis, rows)
     assert (len(found), np.unique(basis.terms[is_left]).tolist()) == (tables, terms_left)
     assert_products_of_the_definition(basis, rows)
@@ -66,7 +67,7 @@ def test_tables_give_the_products_of_the_definition(subsets, size, tables, terms
 def test_graded_lattices_with_cycles_and_slopes_give_the_products_of_the_definition(column):
     names, X = table_of_columns()
     X = X[:, [names.index(column), names.index("month")]]
-    envelope = graded(signed_steps(31), 2)[0] * 3 / np.ptp(X[:, 0])
+    envelope = graded(signed_steps(31), 1.5, 4, 1)[0] / np.ptp(X[:, 0])
     points = [[[node, 0, k] for node in envelope for k in (1, 2, 3)], [[0, 0, 0]]]
     margins, powers = np.array([[1.0, 0], [0, 0]]), np.array([[0, 1], [2, 0]])
     basis = basis_of_terms(
@@ -74,31 +75,48 @@ def test_graded_lattices_with_cycles_and_slopes_give_the_products_of_the_definit
     )
     basis = replace(basis, fundamentals=np.array([[0.07, 0]]), powers=powers, pivots=0.5 * powers)
     heights = np.c_[X[:, 1] - 0.5, (X[:, 0] - 1) ** 2]
-    assert_products_of_the_definition(basis, Rows(X, X, np.ones(ROWS)), heights / heights.max(0))
+    assert_products_of_the_definition(
+        basis, Rows(X, X, *np.ones((2, ROWS))), heights / heights.max(0)
+    )
 
 
+@pytest.mark.parametrize("is_graded", [False, True])
 @pytest.mark.parametrize(
-    ("spacings", "count", "applies"),
+    ("spacings", "count", "way"),
     [
-        ([0.7, 0, 0], 70, True),
-        ([0, 0.3, 0], 70, True),
-        ([0.7, 0.3, 0], 100, True),
-        ([0.4, 0, 1], 100, True),
-        ([0.7, 0.8, 1], 400, True),
-        ([0.7, 0.3, 0], 8, False),
+        ([0.7, 0, 0], 70, "line"),
+        ([0, 0.3, 0], 70, "line"),
+        ([0.4, 0, 1], 100, "line"),
+        ([0.7, 0.3, 0], 150, "grid"),
+        ([0, 0.4, 1], 200, "grid"),
+        ([0.4, 0.5, 1], 900, "grid"),
+        ([0.7, 0.3, 0], 8, "rows"),
     ],
-    ids=["one column", "the second", "two", "column and cycle", "three axes", "too few to gain"],
+    ids=["a column", "the second", "its cycle", "two", "another's cycle", "three axes", "too few"],
 )
-def test_an_even_lattice_gives_the_products_of_the_definition(spacings, count, applies):
+def test_moments_give_the_products_of_the_definition(spacings, count, way, is_graded):
     X, spacings = np.random.default_rng(0).uniform(-3, 4, (ROWS, 2)), np.array(spacings)
     points = np.zeros((count, 3))
     points[:, spacings > 0] = lattice(spacings[spacings > 0], count)
+    points[:, :2] -= is_graded * np.tanh(points[:, :2]) / 2
+    margins = spacings[None, :2]
     basis = basis_of_terms(
-        [points], [np.zeros(count)], lower=X.min(0), upper=X.max(0), margins=np.ones((1, 2))
+        [points], [np.zeros(count)], lower=X.min(0), upper=X.max(0), margins=margins
     )
-    basis = replace(basis, fundamentals=np.array([[2.3, 0]]))
-    assert (lattice_products(basis, X, None, X) is not None) == applies
-    assert_products_of_the_definition(basis, Rows(X, X, np.ones(ROWS)))
+    basis, rows = replace(basis, fundamentals=np.array([[2.3, 0]])), Rows(X, X, *np.ones((2, ROWS)))
+    is_line, is_grid = on_a_line(basis, X, X.T), grid_products(basis, X, rows.weights, X)
+    assert ("line" if is_line else "grid" if is_grid else "rows") == way
+    assert_products_of_the_definition(basis, rows)
+
+
+def test_slopes_on_one_column_give_the_products_of_the_definition():
+    X, nodes = np.random.default_rng(0).uniform(-3, 4, (ROWS, 1)), np.arange(9.0)[:, None]
+    box = {"lower": X.min(0), "upper": X.max(0), "margins": np.ones((2, 1))}
+    basis = basis_of_terms([nodes] * 2, [np.zeros(9)] * 2, **box, powers=np.array([[0], [3]]))
+    assert on_a_line(basis, X, X.T)
+    assert_products_of_the_definition(
+        basis, Rows(X, X, *np.ones((2, ROWS))), np.c_[X**0, (X / X.max()) ** 3]
+    )
 
 
 def assert_products_of_the_definition(basis, rows, heights=None):

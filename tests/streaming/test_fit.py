@@ -23,8 +23,9 @@ from gpflow_nnfeatures.kernels.anova import SparseANOVA
 from gpflow_nnfeatures.kernels.fourier.kernel import QuadratureKernel
 from gpflow_nnfeatures.models import FittedSVGP
 from gpflow_nnfeatures.streaming import BudgetWarning, collect_statistics, fit_streaming
-from gpflow_nnfeatures.streaming.evidence import Evidence
-from gpflow_nnfeatures.streaming.prior import Prior
+from gpflow_nnfeatures.streaming.solve.evidence import Evidence
+from gpflow_nnfeatures.streaming.solve.prior import Prior
+from gpflow_nnfeatures.threads import BLAS, NUMPYS_BLAS, one_thread
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
 X_TEST = np.random.default_rng(1).uniform(-0.9, 0.9, (30, 3))
@@ -359,6 +360,22 @@ def test_constant_columns_are_harmless():
     np.testing.assert_allclose(found, clean, atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", [SquaredExponential, Matern12, Matern52, RationalQuadratic])
+def test_a_constant_column_that_moves_later_is_as_unsure_as_in_the_exact_gp(kind):
+    x, y = wave(1, 300)
+    data = np.c_[x, 0 * x + 3], y
+    model, rows = fit_streaming(data, kind(), 150), np.c_[[5.0] * 4, [2.5, 3.2, 3.5, 9]]
+    found, true = (m.predict_f(rows)[1] for m in (model, as_gpr(model, data, model.kernel.kernel)))
+    assert np.all((0.95 * true < found) & (found < 2.5 * true))
+
+
+def test_noise_free_clumps_far_from_zero_keep_their_sums_positive():
+    x = 1.7e9 + np.repeat(np.r_[:40, 900:940], 500) / 10
+    y = np.round(np.sin((x - 1.7e9) / 2), 1)
+    mean = fit_streaming((x, y), SquaredExponential(), 300).predict_f(x[::500])[0]
+    np.testing.assert_allclose(mean[:, 0], y[::500], atol=0.1)
+
+
 @pytest.mark.parametrize("value", [0.1, 1e9 / 3])
 def test_a_constant_target_is_fitted_without_a_warning_and_trusted_only_near_the_rows(value):
     x, y = wave(2, 300)
@@ -437,3 +454,14 @@ def test_a_fit_leaves_the_threads_as_they_were_and_warns_at_its_caller():
         fit_streaming((x, np.sin(x**2 / 30)), Matern32(), 9)
         assert threadpool_info() == before
     assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_fits_that_overlap_leave_the_threads_as_they_were():
+    with threadpool_limits(2, "blas"):
+        before, first, second = threadpool_info(), one_thread(NUMPYS_BLAS), one_thread(BLAS)
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert {pool["num_threads"] for pool in BLAS.info()} == {1}
+        second.__exit__(None, None, None)
+        assert threadpool_info() == before

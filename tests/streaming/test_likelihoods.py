@@ -6,8 +6,10 @@ import pytest
 import tensorflow as tf
 from gpflow.kernels import RBF, Linear, Matern32, Periodic
 from gpflow.likelihoods import Bernoulli, Exponential, Gaussian, Poisson, StudentT
+from scipy import stats
 
 from gpflow_nnfeatures.streaming import fit_streaming
+from gpflow_nnfeatures.streaming.solve import passes
 
 pytestmark = [
     pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning"),
@@ -55,6 +57,8 @@ def natural_gradient_svgp(model, data, likelihood):
 def test_the_fit_is_a_natural_gradient_svgps_optimum(name):
     data, likelihood = draw(name, 200), CASES[name][0]()
     model = fit_streaming(data, Matern32(), 40, likelihood=likelihood)
+    if name == "probit":
+        likelihood = model.likelihood  # GPflow's own stops at 0.001.
     if isinstance(likelihood, StudentT):
         assert likelihood.scale.numpy() == pytest.approx(1)
         likelihood.scale.assign(model.likelihood.scale)
@@ -143,6 +147,42 @@ def test_a_constant_target_is_predicted(likelihood, y):
     np.testing.assert_allclose(model.predict_y([3.5])[0], y, atol=0.02)
 
 
+@pytest.mark.parametrize("likelihood", [Poisson(), Bernoulli()], ids=["counts", "labels"])
+def test_events_too_rare_for_a_plain_sample_get_their_rate(likelihood):
+    rng, grid = np.random.default_rng(2), np.array([0.1, 0.5, 0.9])
+    x = rng.random(300_000)
+    rate, truth = (1e-4 * 4 * np.exp(4 * t) / np.expm1(4) for t in (x, grid))
+    model = fit_streaming((x, rng.random(len(x)) < rate), Matern32(), 16, likelihood=likelihood)
+    assert model.num_data == len(x)
+    mean, variance = map(np.ravel, model.predict_f(grid))
+    f = np.log(truth) if isinstance(likelihood, Poisson) else stats.norm.ppf(truth)
+    assert np.all(np.abs(mean - f) < 3 * np.sqrt(variance))
+    assert float(model.predict_y(grid)[0][2, 0]) == pytest.approx(truth[2], rel=0.5)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1e6])
+def test_rates_weighted_by_their_exposure_are_counts_with_a_binsize(unit):
+    rng = np.random.default_rng(0)
+    x, exposure = rng.uniform(0, 10, (500, 1)), unit * rng.lognormal(1, 1, (500, 1))
+    counts = 1.0 * rng.poisson(exposure / unit * np.exp(truth(x)))
+    model = fit_streaming((x, counts / exposure, exposure), RBF(), 30, likelihood=Poisson())
+    assert np.abs(model.predict_f(x)[0] + np.log(unit) - truth(x)).mean() < 0.1
+    with tf.GradientTape() as tape:
+        binned = Poisson(binsize=exposure).variational_expectations(x, *model.predict_f(x), counts)
+        elbo = tf.reduce_sum(binned) - model.prior_kl()
+    slope = tape.gradient(elbo, model.q_mu.unconstrained_variable)
+    assert np.sum((model.q_sqrt[0].numpy().T @ slope) ** 2) < 1e-4
+
+
+def test_a_step_that_never_has_a_covariance_ends(monkeypatch):
+    def failing(*arguments):
+        raise np.linalg.LinAlgError
+
+    monkeypatch.setattr(passes, "Evidence", type("E", (passes.Evidence,), {"climb": failing}))
+    with pytest.raises(RuntimeError, match="did not converge"):
+        fit_streaming(draw("counts", 50), Matern32(), 9, likelihood=Poisson())
+
+
 class Redrawn:
     rng = np.random.default_rng(1)
 
@@ -166,6 +206,7 @@ def test_mistakes_are_explained(statistics):
         ((x, y / 2), Bernoulli(), "has 0.5"),
         ((x, y - 1), Poisson(), "has -1.*whole numbers from 0"),
         ((x, y + 0.25), Poisson(), "whole numbers"),
+        ((x, y), Poisson(binsize=1 + x), r"\(X, counts / exposure, exposure\)"),
         ((x, y, -y), Poisson(), "weights.*not negative"),
         ((x, np.c_[y, y]), Bernoulli(), "Fit each on its own"),
         ((x, y), varying, r"\(X, Y, weights\)"),
@@ -174,5 +215,7 @@ def test_mistakes_are_explained(statistics):
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             fit_streaming(data, Matern32(), 20, likelihood=likelihood)
+    with pytest.raises(TypeError, match="two likelihoods"):
+        fit_streaming((x, y), Matern32(), 20, Poisson(), likelihood=Bernoulli())
     with pytest.raises(ValueError, match="only 0 and 1"):
         fit_streaming((x, y), Matern32(), 20, likelihood=Bernoulli()).predict_log_density((x, -y))

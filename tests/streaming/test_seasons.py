@@ -7,14 +7,18 @@ from datetime import date, datetime, timedelta, timezone
 import gpflow
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import tensorflow as tf
 from gpflow.kernels import RBF, Constant, Cosine, Linear, Matern32, Periodic, RationalQuadratic
 from scipy.optimize import approx_fprime
 from statsmodels.datasets import co2
 
 import gpflow_nnfeatures as nnf
-from gpflow_nnfeatures.streaming.evidence import Evidence
-from gpflow_nnfeatures.streaming.prior import Prior
+from gpflow_nnfeatures.streaming.read.clocks import on_clocks
+from gpflow_nnfeatures.streaming.solve.evidence import Evidence
+from gpflow_nnfeatures.streaming.solve.prior import Prior
 
 pytestmark = [
     pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning"),
@@ -135,6 +139,11 @@ FORMS = [
     pd.DataFrame({"day": DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo")}),
     pd.DataFrame({"day": DAYS.date}),
     pd.DataFrame({"day": DAYS}).convert_dtypes(dtype_backend="pyarrow"),
+    pl.Series(DAYS.to_numpy()),
+    pl.DataFrame({"day": list(DAYS.date)}),
+    pl.from_pandas(pd.DataFrame({"day": DAYS.tz_localize("UTC").tz_convert("Asia/Tokyo")})),
+    pa.table({"day": DAYS}),
+    pa.chunked_array([DAYS.date]),
 ]
 
 
@@ -162,6 +171,59 @@ def test_date_columns_reach_bounds_updates_files_and_predictions(tmp_path):
     assert nnf.kernels.QuadratureKernel.from_data(table, weekly, 20).basis.dates == (1,)
     with pytest.raises(ValueError, match=r"row 0, column 1.*days since 1970"):
         statistics.update((table.assign(day=DAYS + timedelta(400)), y))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [pl.from_pandas, pa.Table.from_pandas, pa.RecordBatch.from_pandas],
+    ids=["polars", "table", "batch"],
+)
+def test_other_libraries_tables_are_read_as_those_of_pandas(form):
+    table = pd.DataFrame({"day": DAYS, "flag": NOISE[:60, 0] > 0, "wait": DAYS[::-1] - DAYS[0]})
+    y = pd.DataFrame({"y": season(np.arange(60), 7) + NOISE[60:120, 0]})
+    kernel = Periodic(RBF(active_dims=[0]), 7.0) + Linear(active_dims=[1, 2])
+    expected, found = (
+        nnf.fit_streaming(d, kernel, 30) for d in [(table, y), (form(table), form(y))]
+    )
+    assert found.reader == expected.reader
+    backwards = form(table.iloc[:, ::-1])
+    np.testing.assert_allclose(found.predict_y(backwards), expected.predict_y(table), atol=1e-9)
+    with pytest.raises(ValueError, match="convert dates"):
+        nnf.NeuronFeatures.from_data(backwards, RBF(), 3)
+
+
+HOURS = pd.date_range("2023-01-01", periods=24 * 320, freq="h", tz="Europe/London")
+
+
+def test_seasons_of_zoned_times_follow_their_own_clock(tmp_path):
+    y = season(HOURS.hour.to_numpy(), 24) + np.resize(NOISE, len(HOURS))
+    past, later, kernel = slice(24 * 200), slice(24 * 200, None), Periodic(RBF())
+    nnf.collect_statistics((HOURS[past], y[past]), kernel, 20).save(tmp_path / "sums")
+    model = nnf.fit_streaming(nnf.Statistics.load(tmp_path / "sums"), kernel)
+    assert model.kernel.kernel.period.numpy() == pytest.approx(1, abs=1e-12)
+    mean = model.predict_f(HOURS[later])[0]
+    assert np.std(mean[:, 0] - y[later]) < 0.11
+    days = nnf.as_days(HOURS[later])
+    for form in (HOURS[later].tz_convert("Asia/Tokyo"), pl.Series(HOURS[later].to_series()), days):
+        np.testing.assert_array_equal(model.predict_f(form)[0], mean)
+    np.testing.assert_allclose(tf.function(model.predict_f)(tf.constant(days))[0], mean, atol=1e-9)
+    with pytest.raises(ValueError, match=r"naive times in column 0.*tz_localize"):
+        model.predict_y(HOURS.tz_localize(None))
+    with pytest.raises(ValueError, match=r"chunk 1 has times with a zone"):
+        nnf.fit_streaming([(DAYS, y[:60]), (HOURS, y)], kernel, 20)
+
+
+@pytest.mark.parametrize("zone", ["Europe/London", "Australia/Lord_Howe", "Africa/Casablanca"])
+def test_the_wall_clock_is_that_of_pandas(zone):
+    times = pd.date_range("1995", "2035", freq="1410min", tz=zone).append(HOURS.tz_convert(zone))
+    found = on_clocks(nnf.as_days(times)[:, None], {0: zone})[:, 0]
+    np.testing.assert_allclose(found, nnf.as_days(times.tz_localize(None)), rtol=0, atol=1e-9)
+
+
+def test_a_period_that_the_rows_never_repeat_is_kept():
+    days = np.arange(300.0)
+    model = nnf.fit_streaming((days, np.sin(days / 53) + NOISE[:, 0]), Periodic(RBF(), 365.25), 20)
+    assert model.kernel.kernel.period.numpy() == pytest.approx(365.25)
 
 
 def test_mistakes_with_dates_are_explained():

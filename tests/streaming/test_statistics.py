@@ -7,7 +7,8 @@ from gpflow.kernels import Matern32
 from scipy import sparse
 
 from gpflow_nnfeatures.kernels.fourier.kernel import QuadratureKernel
-from gpflow_nnfeatures.streaming import Statistics, chunks, collect_statistics
+from gpflow_nnfeatures.streaming import Statistics, collect_statistics
+from gpflow_nnfeatures.streaming.read import chunks
 
 
 def cut(data, *places):

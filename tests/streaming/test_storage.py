@@ -1,5 +1,6 @@
 import itertools
 import os
+import pickle
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from gpflow_nnfeatures.streaming import Statistics, fit_streaming
 VERSION_1 = Path(__file__).parent / "fixtures" / "statistics_v1.npz"
 VERSION_2 = VERSION_1.with_name("statistics_v2.npz")  # Of `stored_rows` as tables, with 50 copies.
 VERSION_3 = VERSION_1.with_name("statistics_v3.npz")  # Of `dated_rows`, for `dated_kernel`.
+VERSION_4 = VERSION_1.with_name("statistics_v4.npz")  # The same, in New York.
 
 
 def stored_rows():
@@ -36,8 +38,18 @@ def test_a_version_3_file_still_knows_its_dates_weights_and_periods(assert_same)
     stored, rows = Statistics.load(VERSION_3), dated_rows()
     assert_same(stored, Statistics.from_basis(rows, stored.basis))
     model = fit_streaming(stored.update(rows), dated_kernel())
-    assert model.num_data == 200
+    assert model.num_data == 400
     np.testing.assert_allclose(model.predict_f(rows[0])[0][:, 0], rows[1], atol=0.2)
+
+
+def test_a_version_4_file_still_knows_its_clock_and_its_start(assert_same):
+    stored, (table, *rest) = Statistics.load(VERSION_4), dated_rows()
+    zoned = table.day.dt.tz_localize("America/New_York").dt.tz_convert("UTC")
+    assert_same(stored, Statistics.from_basis((zoned, *rest), stored.basis))
+    assert stored.start.shape == (3, 4)
+    np.testing.assert_allclose(
+        fit_streaming(stored, dated_kernel()).predict_f(zoned)[0][:, 0], rest[0], atol=0.2
+    )
 
 
 def test_a_version_1_file_still_means_the_same(kernel, assert_same):
@@ -48,18 +60,18 @@ def test_a_version_1_file_still_means_the_same(kernel, assert_same):
     np.testing.assert_allclose(model.predict_f(X)[0], Y, atol=0.2)
 
 
-def test_a_version_2_file_still_knows_its_names_and_its_rows(kernel, assert_same):
+def test_a_version_2_file_still_knows_its_names_and_leaves_its_rows_behind(assert_same):
     stored, (X, Y) = Statistics.load(VERSION_2), stored_rows()
     assert (stored.count, stored.target_names) == (250, ("y",))
-    again = stored.update((pd.DataFrame(X[:70, ::-1], columns=["c", "b", "a"]), Y[:70]))
-    assert_same(again.without_copies(), Statistics.from_basis((X, Y), stored.basis))
+    again = stored.update((pd.DataFrame(X[50:, ::-1], columns=["c", "b", "a"]), Y[50:]))
+    assert_same(again, Statistics.from_basis([(X, Y)] * 2, stored.basis))
 
 
-def test_copies_that_come_after_a_version_1_file_count_once(assert_same):
-    stored, (X, Y) = Statistics.load(VERSION_1), stored_rows()
-    new = X[:50] / 2, Y[:50]
-    found = stored.update([new, new, (new[0][:9], new[1][:9])]).without_copies()
-    assert_same(found, stored.update(new))
+def test_older_statistics_lose_the_rows_that_they_held():
+    tallied = Path(__file__).parents[1] / "fixtures/v3_fits/tallied_statistics.pickle"
+    for stored in (pickle.loads(tallied.read_bytes()), Statistics.load(VERSION_3)):
+        assert b"Rows" not in pickle.dumps(stored)
+        assert set(vars(stored)) <= set(asdict(stored))
 
 
 def test_saving_keeps_every_bit_and_the_exact_name(statistics, tmp_path):
@@ -84,7 +96,7 @@ def test_a_failed_save_leaves_the_earlier_file(statistics, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 4}, "version 4.*Upgrade"),
+        ({"version": 5}, "version 5.*Upgrade"),
         ({"format": "other"}, "not a file that Statistics.save wrote"),
         ({"gram": np.eye(3)}, "wrong shape"),
         ({"mean": [np.nan]}, "not finite"),

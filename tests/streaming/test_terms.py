@@ -87,6 +87,13 @@ def test_labels_and_correlated_columns_get_no_needless_terms():
     ]
 
 
+@pytest.mark.parametrize("is_negated", [False, True])
+def test_a_rare_flag_is_found_either_way_round(is_negated):
+    flag = np.arange(2000) < 6
+    inputs = np.c_[X[:, :2], flag != is_negated]
+    assert nnf.choose_subsets((inputs, X[:, 0] + 5 * flag + NOISE / 2), 60) == [[0], [2]]
+
+
 def test_a_small_budget_goes_to_the_strongest_columns_and_noise_gets_one():
     assert nnf.choose_subsets((X, X @ np.arange(8) ** 2 + NOISE), 24) == [[5], [6], [7]]
     assert len(nnf.choose_subsets((X, NOISE), 200)) == 1

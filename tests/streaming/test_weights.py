@@ -40,15 +40,15 @@ def test_weights_are_relative_when_the_noise_is_learned(weighted, kernel, unit):
     assert model.likelihood.variance.numpy() == pytest.approx(unit, rel=0.15)
 
 
-def test_weighted_sums_add_save_and_lose_their_copies(weighted, statistics, assert_same, tmp_path):
+def test_weighted_sums_add_and_save(weighted, statistics, assert_same, tmp_path):
     X, y, weights = weighted
     whole = Statistics.from_basis(weighted, statistics.basis)
     angles = (X - whole.basis.centre) @ whole.basis.nodes.T
     np.testing.assert_allclose(whole.feature_sums[: angles.shape[1]], weights @ np.cos(angles))
     assert whole.mean[0] == pytest.approx(np.average(y, weights=weights))
     pieces = [tuple(side[rows] for side in weighted) for rows in np.split(np.arange(600), 3)]
-    Statistics.from_basis(pieces, whole.basis).save(tmp_path / "sums")
-    found = Statistics.load(tmp_path / "sums").update(pieces[1]).without_copies()
+    Statistics.from_basis(pieces[1:], whole.basis).save(tmp_path / "sums")
+    found = Statistics.load(tmp_path / "sums").update(pieces[0])
     assert found.count == 600
     for name in ("weight", "gram", "mean", "projections", "squares"):
         np.testing.assert_allclose(getattr(found, name), getattr(whole, name), 1e-9, 1e-8)

@@ -1,6 +1,6 @@
 """A GPflow kernel as a few hundred sinusoids: the core of `QuadratureKernel` and `fit_streaming`.
 
-    a kernel → terms → structure → nodes (lattices, fitted_nodes) → basis → QuadratureKernel
+    terms → structure → nodes (lattices, allocation, fitted_nodes) → basis → QuadratureKernel
 
 `terms` reads the kernel, and `structure` gives each node's weight from the hyperparameters. The
 nodes and the box in which they hold make a `basis`, which training leaves alone.

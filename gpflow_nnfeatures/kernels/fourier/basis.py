@@ -35,7 +35,9 @@ class FourierBasis:
     :param powers: [T, D]. A term's monomial is Π (x − pivots)^powers.
     :param pivots: [T, D].
     :param names: of the columns, if they came in a table.
-    :param dates: the columns that came as dates. Bases that differ only in these two are equal.
+    :param dates: the columns that came as dates.
+    :param zones: the time zone on whose clock each of those counts, or "" for naive times. Bases
+        that differ only in these three are equal.
     """
 
     nodes: Array
@@ -50,13 +52,14 @@ class FourierBasis:
     pivots: Array
     names: Names = None
     dates: tuple[int, ...] = ()
+    zones: tuple[str, ...] = ()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(vars(basis_of(state)))  # Older pickles have fewer fields.
 
     def arrays(self) -> dict[str, Array]:
         """The fields that are arrays, by name."""
-        labels = ("names", "dates")
+        labels = ("names", "dates", "zones")
         return {f.name: getattr(self, f.name) for f in fields(self) if f.name not in labels}
 
     def subset(self, is_kept: Array) -> "FourierBasis":

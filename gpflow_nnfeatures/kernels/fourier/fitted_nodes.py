@@ -8,14 +8,14 @@ import numpy as np
 
 from ...inputs import Array, Seed, check_count, subsample
 from ...quadrature import Rule, Spectrum, fit_rule, pair_differences
-from ...quadrature.sampling import GAPS
 from ...quadrature.subsets import share_budget
+from .allocation import allocate
 from .basis import FourierBasis, basis_of_terms
-from .lattices import correlation, lattice_for
 from .structure import Structure
 
 MARGIN = 1.5  # The window's width, in lengthscales, unless the rule repeats sooner.
 NUM_ROWS = 1000
+SIGNAL_TO_NOISE = 10.0  # Assumed in the choice of a gap, since y is not known.
 
 
 class BudgetWarning(UserWarning):
@@ -95,21 +95,14 @@ def fitted_basis(
 def _on_a_lattice(
     structure: Structure, t: int, values: Array, extent: Array, budget: int
 ) -> _Nodes:
-    """With the gap at which the lost variance and the false correlation add up to least."""
     term = structure.terms[t]
-    count = (budget + (term.least_features == 1)) // 2  # An origin has no sine.
-    lattices = {gap: lattice_for(term, values, extent, gap, count) for gap in GAPS}
-    lost = {gap: 1 - lattice.masses[:count].sum() for gap, lattice in lattices.items()}
-    gap = min(GAPS, key=lambda gap: lost[gap] + correlation(term, values, gap / 2))
-    if lost[gap] > 0.2:
-        _warn(f"{budget} features leave out {lost[gap]:.0%} of the variance of {term.name}")
-    lattice, num_axes = lattices[gap], structure.lengthscales.shape[1]
-    kept = np.arange(min(count, len(lattice.points)))
-    margins = values[structure.lengthscales[t]] * structure.has_lengthscale[t]
-    margins[lattice.axes] = lattice.margins
-    log_weights = (lattice.log_volumes + lattice.log_densities)[kept]
-    points = lattice.on_all_axes(kept, num_axes)
-    return _Nodes("equispaced", points, log_weights, margins[: len(extent)])
+    (lattice,) = allocate([term], values, extent, budget, np.array([SIGNAL_TO_NOISE]))
+    if (lost := 1 - lattice.masses.sum()) > 0.2:
+        _warn(f"{budget} features leave out {lost:.0%} of the variance of {term.name}")
+    scales = values[structure.lengthscales[t]] * structure.has_lengthscale[t]
+    points = lattice.on_all_axes(lattice.points, 0 * scales)
+    margins = lattice.on_all_axes(lattice.margins, scales)[: len(extent)]
+    return _Nodes("equispaced", points, lattice.log_volumes + lattice.log_densities, margins)
 
 
 def _with_gaps_filled(rows: Array, extents: Array, rng: np.random.Generator) -> Array:

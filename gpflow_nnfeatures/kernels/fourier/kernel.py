@@ -24,12 +24,14 @@ from gpflow.kernels import Kernel
 
 from ...inputs import Names, Seed, as_matrix, column_names, dates_as_days
 from ...parameters import fixed
+from ...polynomials.profiles import TINY, safe_sqrt
 from ...quadrature.fitting import check_rule
 from ...tensors import inner, outer, require_float64
 from ..anova import Index, SparseANOVA
 from ..base import FiniteRankKernel
 from .basis import FourierBasis, monomials
 from .fitted_nodes import fitted_basis
+from .gaps import HARMLESS, Gaps
 from .structure import Structure
 
 
@@ -53,13 +55,16 @@ class QuadratureKernel(FiniteRankKernel):
     # For pickles that lack them.
     _names: Names = None
     _dates: tuple[int, ...] = ()
+    _zones: tuple[str, ...] = ()
     harmonics: Any = None
+    gaps: Gaps | None = None
 
     def __init__(self, kernel: Kernel, basis: FourierBasis, name: str | None = None) -> None:
         super().__init__(len(basis.lower), name=name)
         self.kernel, structure = kernel, Structure(kernel, len(basis.lower))
         check_terms(structure, basis)
-        self._num_origins, self._names, self._dates = basis.num_origins, basis.names, basis.dates
+        self._num_origins, self._names = basis.num_origins, basis.names
+        self._dates, self._zones = basis.dates, basis.zones
         squares, dims = structure.density_arguments(basis)
         self.nodes, self.terms = fixed(basis.nodes), fixed(basis.terms)
         # Release 0.1.0 stored positive margins, and a checkpoint can carry no other mark.
@@ -89,13 +94,16 @@ class QuadratureKernel(FiniteRankKernel):
         """
         require_float64()
         check_rule(rule)
-        table, dates = dates_as_days(X)
+        table, zones = dates_as_days(X)
         rows, rng = as_matrix(table), np.random.default_rng(seed)
         structure = Structure(kernel, rows.shape[1])
         basis, rules = fitted_basis(structure, rows, num_features, rule, rng)
-        basis = replace(basis, names=column_names(X), dates=dates)
+        clocks = tuple(zone and "UTC" for zone in zones.values())
+        basis = replace(basis, names=column_names(X), dates=tuple(zones), zones=clocks)
         result = cls(gpflow.utilities.deepcopy(kernel), basis)
         result.rules = rules
+        if len(rows) > HARMLESS * result.rank:
+            result.gaps = Gaps(structure, rows, result.rank)
         return result
 
     @property
@@ -115,6 +123,7 @@ class QuadratureKernel(FiniteRankKernel):
             structure.pivot_table().numpy(),
             None if self._names is None else tuple(self._names),
             tuple(self._dates),
+            tuple(self._zones),
         )
 
     @property
@@ -130,27 +139,31 @@ class QuadratureKernel(FiniteRankKernel):
         return self._log_weights(self.structure())
 
     def _log_weights(self, structure: Structure) -> tf.Tensor:
-        values, terms = structure.scales.values(), tf.cast(self.terms, tf.int32)
-        dims, count = tf.reshape(self.dims, [self.nodes.shape[0], -1]), len(structure.terms)
-        squares = tf.convert_to_tensor(self.squares)
-        logits = self.log_volumes + structure.log_densities(
-            values, terms, squares, dims, self.harmonics
+        dims = tf.reshape(self.dims, [self.nodes.shape[0], -1])
+        arguments = tf.cast(self.terms, tf.int32), tf.convert_to_tensor(self.squares), dims
+        return structure.log_weights(
+            structure.scales.values(), self.log_volumes, *arguments, self.harmonics
         )
-        logits -= tf.stop_gradient(
-            tf.gather(tf.math.unsorted_segment_max(logits, terms, count), terms)
-        )
-        totals = tf.math.unsorted_segment_sum(tf.exp(logits), terms, count)
-        log_variances = structure.log_variances(tf.math.log(values))
-        return logits + tf.gather(log_variances - tf.math.log(totals), terms)
 
-    def _insideness(self, X: tf.Tensor) -> tf.Tensor:
-        """[..., T]: 1 in the box, falling smoothly to 0 at each term's margin."""
+    def _window(self, structure: Structure, X: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """m and r, as [..., T]. They are 1 and 0 in the box, and 0 and 1 past a term's margin."""
         excess = tf.nn.relu(tf.maximum(self.lower - X, X - self.upper))
+        # The rows say nothing of a constant column, so along it f decorrelates as under the prior.
+        is_constant = tf.cast(tf.equal(self.lower, self.upper), tf.float64)
+        values, terms = structure.scales.values(), tf.cast(self.terms, tf.int32)
+        inverses = structure.inverse_squares(values) * is_constant
+        kept = structure.correlations(values, tf.tensordot(excess**2, inverses, [[-1], [-1]]))
+        if self.gaps is not None:
+            kept *= self.gaps.window(structure, X, self._log_weights(structure), terms)
+        excess /= 1 + 3 * is_constant  # That has done the work by the time the window falls.
         excess = tf.minimum(excess, tf.reduce_max(tf.abs(self.margins), 0))
         # The high power keeps the window level for half the margin. Older models lack that.
         power = 2 + 6 * tf.cast(tf.reduce_any(self.margins < 0), tf.float64)
         weights = tf.math.reciprocal_no_nan(tf.abs(self.margins) ** power)
-        return tf.nn.relu(1 - tf.tensordot(excess**power, weights, [[-1], [1]])) ** 2
+        insideness = tf.nn.relu(1 - tf.tensordot(excess**power, weights, [[-1], [1]])) ** 2
+        m = tf.sin(np.pi / 2 * insideness)
+        rest = tf.sin(np.pi / 2 * (1 - insideness)) ** 2 + m**2 * (1 - kept**2)
+        return m * kept, safe_sqrt(rest, TINY)
 
     def _centred(self, X: tf.Tensor) -> tf.Tensor:
         return X - (self.lower + self.upper) / 2
@@ -159,8 +172,9 @@ class QuadratureKernel(FiniteRankKernel):
         return self._features(self.structure(), X)
 
     def _features(self, structure: Structure, X: tf.Tensor) -> tf.Tensor:
-        X, frequencies = tf.convert_to_tensor(X), tf.convert_to_tensor(self.nodes)
-        window = tf.sin(np.pi / 2 * self._insideness(X)) * _monomials(structure, X)
+        X = tf.convert_to_tensor(X)
+        frequencies = self.nodes * tf.cast(self.lower < self.upper, tf.float64)
+        window = self._window(structure, X)[0] * _monomials(structure, X)
         amplitudes = tf.gather(window, tf.cast(self.terms, tf.int32), axis=-1)
         amplitudes *= tf.exp(self._log_weights(structure) / 2)
         if structure.cycles:
@@ -178,7 +192,7 @@ class QuadratureKernel(FiniteRankKernel):
     def _remainders(self, structure: Structure, X: tf.Tensor, X2: Any) -> list[tf.Tensor]:
         """Σ r r′ k over the terms of each product that has a window."""
         heights = [
-            tf.sin(np.pi / 2 * (1 - self._insideness(A))) * _deviations(structure, A)
+            self._window(structure, A)[1] * _deviations(structure, A)
             for A in ([X] if X2 is None else [X, X2])
         ]
         X, X2 = self._centred(X), None if X2 is None else self._centred(X2)

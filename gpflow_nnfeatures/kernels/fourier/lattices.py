@@ -2,8 +2,12 @@
 
 Sinusoids at the multiples of 2π/P repeat with the period P. So P is the data's extent plus a gap,
 which keeps one edge of the data from seeing the other, and is the room for forecasts. A gap of
-several long lengthscales would make a rough kernel's many high frequencies dear. Only its low ones
-need that gap, so the lattice is graded: fine near the origin, and coarse beyond.
+several long lengthscales would make a rough kernel's many high frequencies dear. Each needs only a
+gap of a few of its own wavelengths, so a Matérn kernel's lattice is graded, with the local period
+
+    P(ω) = extent + least gap + gap·ℓ / √(1 + ω²ℓ²/2ν)
+
+That is smooth, so the trapezoid rule keeps its accuracy, and the extra nodes grow only as log ω.
 
 A cycle repeats on purpose, so its harmonics are a lattice as they are. A product's lattice has the
 axes of all its factors.
@@ -14,13 +18,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ...inputs import Array
-from ...quadrature import Matern, RationalQuadratic, Spectrum
-from ...quadrature.sampling import graded, least_sums, signed_steps
+from ...quadrature import Matern
+from ...quadrature.sampling import least_sums, signed_steps
 from .structure import log_harmonics, near_origin
 from .terms import Factor, Term
 
 MAX_AXES = 32
 MARGIN_SHARE = 0.55  # Of the gap. Further out, a term would show the other edge of the data.
+LEAST_SCALE = 1 / 30  # Of the extent: the shortest lengthscale in which a gap is measured.
 MAX_MARGIN = 3.0  # In extents. Sums over the rows are too coarsely rounded to reach further.
 
 
@@ -43,10 +48,15 @@ class Lattice(NamedTuple):
         masses = np.exp(self.log_volumes + self.log_densities)
         return masses / max(masses.sum(), 1)  # Above 1 where the kernel overlaps its repeats.
 
-    def on_all_axes(self, kept: Array, num_axes: int) -> Array:
-        points = np.zeros((len(kept), num_axes))
-        points[:, self.axes] = self.points[kept]
-        return points
+    def take(self, kept: Array) -> "Lattice":
+        parts = self.points[kept], self.log_volumes[kept], self.log_densities[kept]
+        return Lattice(self.axes, *parts, self.gaps, self.margins)
+
+    def on_all_axes(self, values: Array, others: Array) -> Array:
+        """`values` [..., W] on the lattice's axes, and `others` [A] on the rest."""
+        whole = np.tile(others, (*values.shape[:-1], 1))
+        whole[..., self.axes] = values
+        return whole
 
 
 def lattice_for(term: Term, values: Array, extent: Array, gap: float, count: int) -> Lattice:
@@ -60,11 +70,8 @@ def lattice_for(term: Term, values: Array, extent: Array, gap: float, count: int
             "Use `active_dims`, or a SparseANOVA of a few columns at a time."
         )
     steps = signed_steps(2 * max(count, term.least_features) + 1)
-    is_alone = (
-        not term.cycles and sum(np.count_nonzero(extent[f.axes]) for f in term.stationary) < 2
-    )
     parts = [_of_cycle(factor, values, steps) for factor in term.cycles] + [
-        _of_stationary(factor, values, extent, gap, steps, is_alone)
+        _of_stationary(factor, values, extent, gap, steps)
         for factor in term.stationary
         if extent[factor.axes].any()
     ]
@@ -84,11 +91,6 @@ def lattice_for(term: Term, values: Array, extent: Array, gap: float, count: int
     )
 
 
-def correlation(term: Term, values: Array, distance: float) -> float:
-    """The most that any stationary factor keeps at this many lengthscales."""
-    return max((f.spectrum_at(values).kernel(distance) for f in term.stationary), default=0.0)
-
-
 def _of_cycle(factor: Factor, values: Array, steps: Array) -> Lattice:
     harmonics = steps[1:3] if factor.spectrum is None else steps
     densities = log_harmonics(factor, values, harmonics)
@@ -98,37 +100,38 @@ def _of_cycle(factor: Factor, values: Array, steps: Array) -> Lattice:
 
 
 def _of_stationary(
-    factor: Factor, values: Array, extent: Array, gap: float, steps: Array, is_alone: bool
+    factor: Factor, values: Array, extent: Array, gap: float, steps: Array
 ) -> Lattice:
     spectrum, varies = factor.spectrum_at(values), extent[factor.axes] > 0
     extent = extent[factor.axes[varies]]
+    # Lengths are measured in extents, up to the result.
     scales = np.minimum(values[factor.lengthscales[varies]] / extent, 10)
-    periods, halvings = _periods(spectrum, scales, gap, is_alone)
-    axes = np.array([graded(steps, n) for n in halvings])
-    axes *= (2 * np.pi * scales / periods)[:, None, None]
+    # A long lengthscale must not spend all nodes outside the data, nor a short one leave no gap.
+    usable = np.clip(scales, LEAST_SCALE, gap / 4)
+    least, extra, knees = gap * usable, 0 * scales, 1 / usable
+    if isinstance(spectrum, Matern):  # Its gap is cheaper, unless the column hardly matters.
+        usable = np.clip(scales, LEAST_SCALE, max(gap / 4, 2 * scales.min()))
+        least = gap * np.clip(scales / 6, LEAST_SCALE, 1 / 6)
+        extra, knees = gap * usable - least, np.sqrt(2 * spectrum.nu) / usable
+    axes = np.array([graded(steps, *each) for each in zip(1 + least, extra, knees, strict=True)])
+    axes *= scales[:, None, None]
     picks = least_sums(axes[:, 0] ** 2, len(steps))
     nodes, widths = (axes[np.arange(len(axes)), i, picks] for i in (0, 1))
-    # Most of the variance lies below 2.5/ℓ, where a graded lattice repeats later.
-    slope = np.sinh(2.5 * np.log(2) * periods / (2 * np.pi * np.maximum(scales, 0.01)))
-    reach = periods * np.hypot(1, slope) / np.hypot(0.5**halvings, slope)
     return Lattice(
         factor.axes[varies],
         nodes / (scales * extent),
         np.log(widths).sum(1),
         spectrum.log_density(nodes if factor.alpha is None else near_origin(nodes)),
-        (periods - 1) * extent,
-        np.minimum(MARGIN_SHARE * (reach - 1), MAX_MARGIN) * extent,
+        least * extent,
+        np.minimum(MARGIN_SHARE * (least + extra), MAX_MARGIN) * extent,
     )
 
 
-def _periods(spectrum: Spectrum, scales: Array, gap: float, is_alone: bool) -> tuple[Array, Array]:
-    """Each column's shortest period, in extents of the data, and how often its spacing halves."""
-    # On a single axis low frequencies are cheap, so leave room for a long lengthscale to grow.
-    scales, is_rough = scales * (1 + is_alone * (scales > 1 / 6)), isinstance(spectrum, Matern)
-    # A long lengthscale must not spend all nodes outside the data, nor a short one leave no gap.
-    periods = 1 + gap * np.clip(scales, 1 / 30, 1 / 6 if is_rough else gap / 4)
-    if not is_rough:  # The rational quadratic has parts of far longer lengthscales.
-        return periods, np.full(len(scales), 2 * is_alone * isinstance(spectrum, RationalQuadratic))
-    # A column that hardly matters beside the others gets no fine lattice.
-    longest = 1 + gap * np.clip(scales, 1 / 30, max(gap / 4, 2 * scales.min()))
-    return periods, np.round(np.log2(longest / periods)).astype(int)
+def graded(steps: Array, period: float, extra: float, knee: float) -> tuple[Array, Array]:
+    """The cells at these steps: ω, and their widths 2π/P. P is period + extra/√(1 + ω²/knee²)."""
+    turns = 2 * np.pi * np.abs(steps)
+    omega = turns / (period + extra)
+    for _ in range(8):  # Newton's method for ∫P dω = turns, which approaches from below.
+        periods = period + extra / np.hypot(1, omega / knee)
+        omega += (turns - period * omega - extra * knee * np.arcsinh(omega / knee)) / periods
+    return np.sign(steps) * omega, 2 * np.pi / periods

@@ -8,6 +8,7 @@ Whatever is constant within a term is left out, since its weights are normalised
 The formulas take arrays, for fits that must not wait for tracing, or tensors, for training.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -98,34 +99,59 @@ class Structure(Terms):
         is_resolved = basis.bandwidths[:, None, : self.num_columns] > 0
         return nodes**2, np.sum(self.members * is_resolved, -1)[basis.terms]
 
-    def scaled_squares(self, values: Any, terms: Any, squares: Any) -> Any:
-        """[F, L, D]: (ℓω)² in the columns of each stationary factor of each node's term."""
-        math, places = math_for(values), self.lengthscales[:, : self.num_columns]
-        table = self.members * math.take(values, places[:, None]) ** 2
-        return math.take(table, terms, 0) * squares[:, None]
-
-    def log_shapes(self, values: Any, terms: Any, q: Any, dims: Any) -> Any:
-        """[F, L]: the log density of each stationary factor."""
-        math, total = math_for(values), 0 * q
-        for kind in dict.fromkeys(self.kinds[self.members.any(-1)]):
-            spectrum: Spectrum = kind
-            if isinstance(kind, RationalQuadratic):
-                alphas = math.where(self.has_alpha, math.take(values, self.alphas), 1.0)
-                spectrum = RationalQuadratic(math.take(alphas, terms, 0))
-            is_of_kind = math.take(self.kinds == kind, terms, 0)
-            total = math.where(is_of_kind, spectrum.log_shape(q, dims, math), total)
-        return total
-
     def log_densities(
         self, values: Any, terms: Any, squares: Any, dims: Any, harmonics: Any
     ) -> Any:
         """[F], for the nodes' terms, `density_arguments` and harmonics [F, C]."""
         math = math_for(values)
-        q = math.sum(self.scaled_squares(values, terms, squares), -1)
-        total = math.sum(self.log_shapes(values, terms, q, dims), 1)
+        q = math.sum(math.take(self._squared_scales(values), terms, 0) * squares[:, None], -1)
+        shapes = self._by_kind(values, terms, lambda spectrum: spectrum.log_shape(q, dims, math))
+        total = math.sum(shapes + 0 * q, 1)
         for c, cycle in enumerate(self.cycles):
             total += log_harmonics(cycle.factor, values, harmonics[:, c])
         return total
+
+    def log_weights(self, values: Any, log_volumes: Any, terms: Any, *arguments: Any) -> Any:
+        """[F]: log a. Within a term, a ∝ volume × density, and sums to the term's variance."""
+        math, logits = math_for(values), log_volumes + self.log_densities(values, terms, *arguments)
+        totals = _log_sums(logits, terms, len(self.terms))
+        return logits + math.take(self.log_variances(math.log(values)) - totals, terms)
+
+    def inverse_squares(self, values: tf.Tensor) -> tf.Tensor:
+        """[T, L, D]: 1/ℓ² in the columns of each stationary factor. Training may reach ℓ = 0."""
+        return self.members / (self._squared_scales(values) + 1e-60)
+
+    def correlations(self, values: tf.Tensor, squares: tf.Tensor) -> tf.Tensor:
+        """[..., T]: of each term, at these squared distances [..., T, L] in lengthscales."""
+        math, terms, r = math_for(values), np.arange(len(self.terms)), tf.sqrt(squares + 1e-100)
+        drops = self._by_kind(values, terms, lambda spectrum: 1 - spectrum.kernel(r, math))
+        return tf.reduce_prod(1 - drops + 0 * r, -1)
+
+    def _squared_scales(self, values: Any) -> Any:
+        """[T, L, D]: ℓ² in the columns of each stationary factor, and 0 in the others."""
+        places = self.lengthscales[:, None, : self.num_columns]
+        return self.members * math_for(values).take(values, places) ** 2
+
+    def _by_kind(self, values: Any, terms: Any, function: Callable[[Spectrum], Any]) -> Any:
+        """[..., len(terms), L]: for each stationary factor, the entry from its own spectrum."""
+        math, total = math_for(values), np.float64(0)
+        for kind in dict.fromkeys(self.kinds[self.members.any(-1)]):
+            spectrum: Spectrum = kind
+            if isinstance(kind, RationalQuadratic):
+                alphas = math.where(self.has_alpha, math.take(values, self.alphas), 1.0)
+                spectrum = RationalQuadratic(math.take(alphas, terms, 0))
+            total = math.where(math.take(self.kinds == kind, terms, 0), function(spectrum), total)
+        return total
+
+
+def _log_sums(logits: Any, terms: Any, count: int) -> Any:
+    """[T]: log Σ exp within each term."""
+    if isinstance(logits, np.ndarray):
+        np.maximum.at(tops := np.full(count, -np.inf), terms, logits)
+        return tops + np.log(np.bincount(terms, np.exp(logits - tops[terms])))
+    tops = tf.stop_gradient(tf.math.unsorted_segment_max(logits, terms, count))
+    shares = tf.exp(logits - tf.gather(tops, terms))
+    return tops + tf.math.log(tf.math.unsorted_segment_sum(shares, terms, count))
 
 
 def log_harmonics(cycle: Factor, values: Any, harmonics: Any) -> Any:

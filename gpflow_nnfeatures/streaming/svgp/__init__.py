@@ -1,0 +1,1 @@
+"""Stage 5: the `model` that users get, and the posterior of each of its `terms`."""
