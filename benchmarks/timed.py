@@ -1,43 +1,100 @@
-"""Train any model for a number of CPU seconds, under one schedule, and remember its scores."""
+"""The one training loop and the one k-means start of all baselines, and a store for results."""
 
+import ast
+import hashlib
 import json
 import time
-from collections.abc import Callable, Generator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflow.keras import tf_keras
+from scipy.cluster.vq import kmeans2
 
 from benchmarks.common import RESULTS, Split, nlpd, rmse
 
-STEPS_PER_CALL = 10
-TURN_SECONDS = 0.25
 NATURAL_STEP = 0.1
+BENCHMARKS = Path(__file__).parent
+ALL_CODE = (*BENCHMARKS.glob("*.py"), *(BENCHMARKS.parent / "gpflow_nnfeatures").rglob("*.py"))
+
+Schedule = Callable[[int, float], tuple[float, float]]
+"""From the steps and seconds so far to Adam's rate and the natural gradient's step size."""
 
 
-Training = Generator[None, None, dict[str, float]]
+def kmeans(X: Any, count: int, seed: int = 0) -> Any:
+    """Where a baseline's inducing points start."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "One of the clusters is empty")
+        return kmeans2(X[: max(5000, 20 * count)], count, minit="points", seed=seed)[0]
 
 
-def train(*arguments: Any, **keywords: Any) -> dict[str, float]:
-    """One `training`, from start to end."""
-    return in_turns([training(*arguments, **keywords)])[0]
+def gpflow_step(model: Any, natural: bool) -> Callable[[Any, Any, float, float], None]:
+    """Adam, with natural gradients on q(u) if `natural`. It takes X, Y and the two step sizes."""
+    q = [model.q_mu, model.q_sqrt] if natural else []
+    gpflow.set_trainable(q, False)
+    variables, q_variables = model.trainable_variables, [p.unconstrained_variable for p in q]
+    adam_rate = tf.Variable(0.0, dtype=tf.float64)
+    adam = tf_keras.optimizers.legacy.Adam(adam_rate)
+    natural_gradient = gpflow.optimizers.NaturalGradient(1)
 
+    @tf.function(autograph=False)
+    def step(X: tf.Tensor, Y: tf.Tensor, rates: tf.Tensor) -> None:
+        adam_rate.assign(rates[0])
+        with tf.GradientTape() as tape:
+            tape.watch(q_variables)
+            loss = model.training_loss((X, Y))
+        gradients, q_gradients = tape.gradient(loss, (variables, q_variables))
+        if natural:  # One pass serves both optimizers. GPflow's `minimize` would take a second.
+            natural_gradient.gamma = rates[1]
+            natural_gradient._natgrad_apply_gradients(*q_gradients, *q)
+        adam.apply_gradients(zip(gradients, variables, strict=True))
 
-def in_turns(trainings: list[Training]) -> list[dict[str, float]]:
-    """Run these by turns, so that drift in the machine's speed falls on all alike."""
-    results: dict[int, dict[str, float]] = {}
-    while len(results) < len(trainings):
-        for index in set(range(len(trainings))) - set(results):
-            try:
-                next(trainings[index])
-            except StopIteration as end:
-                results[index] = end.value
-    return [results[index] for index in range(len(trainings))]
+    return lambda X, Y, *rates: step(tf.constant(X), tf.constant(Y), tf.constant(np.array(rates)))
 
 
 def training(
+    model: Any,
+    data: tuple[Any, Any],
+    times: Sequence[float],
+    schedule: Schedule,
+    batch: int,
+    natural: bool,
+    seed: int = 0,
+) -> Iterator[tuple[float, int]]:
+    """Yields the CPU seconds and steps so far, at each of `times`. Tracing is not counted."""
+    (X, Y), rng, step = data, np.random.default_rng(seed), gpflow_step(model, natural)
+
+    def take_step() -> None:
+        rows = rng.integers(len(X), size=batch) if batch < len(X) else slice(None)
+        step(X[rows], Y[rows], *schedule(steps, spent))
+
+    steps, spent = 0, 0.0
+    take_step()
+    for limit in times:
+        start = time.process_time() - spent
+        while (spent := time.process_time() - start) < limit:
+            steps += 1
+            take_step()
+        yield spent, steps
+
+
+def falling(rate: float, seconds: float) -> Schedule:
+    """Both step sizes fall to zero over the second half of the time."""
+
+    def schedule(steps: int, spent: float) -> tuple[float, float]:
+        share = min(2 - 2 * spent / seconds, 1.0)
+        return rate * share, NATURAL_STEP * share
+
+    return schedule
+
+
+def train(
     model: Any,
     split: Split,
     seconds: float,
@@ -45,48 +102,10 @@ def training(
     batch: int = 512,
     natural: bool = False,
     seed: int = 0,
-) -> Training:
-    """Adam at `rate`, which falls to zero over the second half. Tracing is timed apart."""
-    X, Y = tf.constant(split.X), tf.constant(split.Y)
-    optimizer, natural_gradient = (
-        tf_keras.optimizers.Adam(rate),
-        gpflow.optimizers.NaturalGradient(1),
-    )
-    q = [model.q_mu, model.q_sqrt] if natural else []
-    gpflow.set_trainable(q, False)
-    variables, q_variables = model.trainable_variables, [p.unconstrained_variable for p in q]
-    optimizer.build(variables)
-
-    @tf.function(autograph=False)
-    def step(rows: tf.Tensor, share: tf.Tensor) -> None:
-        with tf.GradientTape() as tape:
-            tape.watch(q_variables)
-            loss = model.training_loss((tf.gather(X, rows), tf.gather(Y, rows)))
-        gradients, q_gradients = tape.gradient(loss, (variables, q_variables))
-        if natural:  # One pass serves both optimizers. GPflow's `minimize` would take a second.
-            natural_gradient.gamma = NATURAL_STEP * share
-            natural_gradient._natgrad_apply_gradients(*q_gradients, *q)
-        optimizer.apply_gradients(zip(gradients, variables, strict=True))
-
-    rng, steps, start = np.random.default_rng(seed), 0, time.process_time()
-    traced = step.get_concrete_function(
-        tf.TensorSpec([batch], tf.int64), tf.TensorSpec([], tf.float64)
-    )
-    traced(tf.constant(rng.integers(len(X), size=batch)), tf.constant(1.0, tf.float64))
-    tracing, spent = time.process_time() - start, 0.0
-    while spent < seconds:
-        yield
-        start, end = time.process_time() - spent, min(spent + TURN_SECONDS, seconds)
-        while (spent := time.process_time() - start) < end:
-            share = min(2 - 2 * spent / seconds, 1.0)
-            optimizer.learning_rate.assign(rate * share)
-            share = tf.constant(share, tf.float64)
-            # Setting the rate takes time, so quick steps share one.
-            count = int(np.clip(0.05 * steps / (spent + 1e-9), 1, STEPS_PER_CALL))
-            for rows in rng.integers(len(X), size=(count, batch)):
-                traced(tf.constant(rows), share)
-            steps += count
-    return {"steps": steps, "tracing": tracing}
+) -> dict[str, float]:
+    """One `training` under the `falling` schedule."""
+    run = training(model, split[:2], [seconds], falling(rate, seconds), batch, natural, seed)
+    return {"steps": next(run)[1]}
 
 
 def scores(Y: Any, mean: Any, variance: Any) -> dict[str, float]:
@@ -94,14 +113,27 @@ def scores(Y: Any, mean: Any, variance: Any) -> dict[str, float]:
     return {"nlpd": nlpd(Y, mean, variance), "rmse": rmse(Y, mean), "coverage": covered}
 
 
-def remembered(key: str, compute: Callable[[], Any], folder: str = "deep") -> Any:
-    """`compute()`, kept in benchmarks/results, so that a long run can stop and go on."""
-    path = RESULTS / folder / f"{key}.json"
+def remembered(
+    key: str, compute: Callable[[], Any], folder: str = "deep", code: Sequence[Path] = ALL_CODE
+) -> Any:
+    """`compute()`, kept in benchmarks/results until a file of `code` changes.
+
+    So a long run can stop and go on. A peer names its own files, and outlasts changes to ours.
+    """
+    path = RESULTS / folder / fingerprint(tuple(code)) / f"{key}.json"
     if not path.exists():
         result = compute()
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(json.dumps(result))
     return json.loads(path.read_text())
+
+
+@cache
+def fingerprint(code: tuple[Path, ...]) -> str:
+    """Of these files but for comments and layout, and of the libraries under them."""
+    trees = [ast.dump(ast.parse(path.read_bytes())) for path in sorted(code)]
+    libraries = [version(name) for name in ("gpflow", "tensorflow", "numpy")]
+    return hashlib.sha256(repr([trees, libraries]).encode()).hexdigest()[:12]
 
 
 def validation_split(split: Split) -> Split:

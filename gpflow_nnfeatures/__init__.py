@@ -19,6 +19,7 @@ from .streaming import (
     fit_streaming,
     predict_terms,
 )
+from .training import History, fit
 
 # Importing this lets the pickles of earlier releases open.
 from . import old_pickles  # noqa: F401  # isort: skip
@@ -26,6 +27,7 @@ from . import old_pickles  # noqa: F401  # isort: skip
 __all__ = [
     "BudgetWarning",
     "ConcatenatedFeatures",
+    "History",
     "NeuronFeatures",
     "QuadratureFeatures",
     "SphericalHarmonicFeatures",
@@ -36,6 +38,7 @@ __all__ = [
     "collect_statistics",
     "covariances",
     "diagnose",
+    "fit",
     "fit_streaming",
     "from_network",
     "kernel_ridge",

@@ -14,11 +14,11 @@ from gpflow.posteriors import BasePosterior, create_posterior, get_posterior_cla
 
 from .inducing_variables.base import Features
 from .kernels.deep import DeepKernel
-from .posteriors import DensePosterior
+from .posteriors import BatchedPosterior, DensePosterior
 from .tensors import do_not_convert, inner
 
 
-class DeepPosterior(BasePosterior):
+class DeepPosterior(BatchedPosterior):
     """The top kernel's posterior at h(x), plus the variance outside the training range."""
 
     def _top(self) -> Any:

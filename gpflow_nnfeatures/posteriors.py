@@ -1,50 +1,88 @@
 """An SVGP's posterior with our features, which gives GPflow's numbers in less time.
 
-With Kuu = I it needs no Cholesky and no solve. With any other Kuu, the usual training step takes
-the short cut in `whitened`.
+With Kuu = I it needs no Cholesky and no solve. With any other Kuu, a training step takes the
+short cut in `whitened`.
 """
+
+from typing import Any
 
 import gpflow
 import tensorflow as tf
 from check_shapes import inherit_check_shapes
 from gpflow.base import MeanAndVariance, TensorType
 from gpflow.covariances import Kuf, Kuu
-from gpflow.inducing_variables import InducingVariables
 from gpflow.kernels import Kernel
 from gpflow.kullback_leiblers import gauss_kl, prior_kl
 from gpflow.posteriors import BasePosterior, IndependentPosteriorSingleOutput, get_posterior_class
 
-from .batches import even_slices
+from .batches import even_slices, in_batches
 from .inducing_variables.base import Features
 from .tensors import as_tensor, do_not_convert, with_shape
-from .whitened import marginals
+from .whitened import marginals, unwhitened_kl
 
 MIN_BLOCK = 128
+BATCH_ROWS = 8192
 
 
-class DensePosterior(IndependentPosteriorSingleOutput):
-    """`marginals` for a whitened q(u) of full covariance, and GPflow's own code for the rest."""
+class BatchedPosterior(BasePosterior):
+    """Predicts the marginals of many rows in batches, so that memory does not grow with N·M."""
+
+    @do_not_convert
+    def fused_predict_f(
+        self, Xnew: TensorType, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        return self._by_rows(super().fused_predict_f, Xnew, full_cov, full_output_cov)
+
+    @do_not_convert
+    def predict_f(
+        self, Xnew: TensorType, full_cov: bool = False, full_output_cov: bool = False
+    ) -> MeanAndVariance:
+        return self._by_rows(super().predict_f, Xnew, full_cov, full_output_cov)
+
+    def _by_rows(self, predict: Any, X: Any, full_cov: bool, outputs: bool) -> MeanAndVariance:
+        # In a graph the rows are a training batch, and a loop would only slow their gradient.
+        if full_cov or not tf.executing_eagerly() or len(getattr(X, "shape", ())) != 2:
+            return predict(X, full_cov, outputs)
+        return in_batches(lambda rows: predict(rows, full_cov, outputs), X, size=BATCH_ROWS)
+
+
+class DensePosterior(BatchedPosterior, IndependentPosteriorSingleOutput):
+    """`marginals` for the variances of a matrix of rows, and GPflow's own code for the rest."""
 
     @do_not_convert
     def _conditional_fused(
         self, Xnew: TensorType, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
-        is_full = self.q_sqrt is not None and len(self.q_sqrt.shape) == 3
         Xnew = as_tensor(Xnew)
-        if full_cov or not (self.whiten and is_full and Xnew.shape.rank == 2):
+        if full_cov or self.q_sqrt is None or Xnew.shape.rank != 2:
             return super()._conditional_fused(Xnew, full_cov, full_output_cov)
-        features, size = self.X_data.for_one_step(), self.X_data.num_inducing
+        features = self.X_data.for_one_step()
+        is_diagonal = self.whiten and len(self.q_sqrt.shape) == 2
         mean, change = marginals(
-            with_shape(Kuu(features, self.kernel, jitter=gpflow.default_jitter()), [size, size]),
-            Kuf(features, self.kernel, Xnew),
-            tf.convert_to_tensor(self.q_mu),
-            tf.linalg.band_part(self.q_sqrt, -1, 0),
+            _jittered_gram(features, self.kernel),
+            Kuf(features, self.kernel, Xnew)[None],
+            tf.transpose(self.q_mu),
+            tf.transpose(self.q_sqrt) if is_diagonal else lower_root(self.q_sqrt),
+            self.whiten,
         )
         mean, variance = map(tf.transpose, (mean, self.kernel(Xnew, full_cov=False) + change))
         return self._post_process_mean_and_cov(mean, variance, full_cov, full_output_cov)
 
 
-class OrthonormalPosterior(IndependentPosteriorSingleOutput):
+def lower_root(q_sqrt: TensorType) -> tf.Tensor:
+    """[latents, M, M] from either of GPflow's two layouts."""
+    if len(q_sqrt.shape) == 2:
+        return tf.linalg.diag(tf.transpose(q_sqrt))
+    return tf.linalg.band_part(q_sqrt, -1, 0)
+
+
+def _jittered_gram(features: Features, kernel: Kernel) -> tf.Tensor:
+    """[1, M, M]."""
+    size = features.num_inducing
+    return with_shape(Kuu(features, kernel, jitter=gpflow.default_jitter()), [size, size])[None]
+
+
+class OrthonormalPosterior(BatchedPosterior, IndependentPosteriorSingleOutput):
     """mean = Kfu·m and covariance = Kff − Kfu·Kuf + Kfu·S·Kuf, whitened or not."""
 
     @inherit_check_shapes
@@ -90,7 +128,6 @@ def posterior_class_of_features(kernel: Kernel, features: Features) -> type[Base
 def prior_kl_of_features(
     features: Features, kernel: Kernel, q_mu: TensorType, q_sqrt: TensorType, whiten: bool = False
 ) -> tf.Tensor:
-    if features.is_orthonormal(features.innermost(kernel)):
+    if whiten or features.is_orthonormal(features.innermost(kernel)):
         return gauss_kl(q_mu, q_sqrt)
-    dense = prior_kl.dispatch_or_raise(InducingVariables, Kernel, object, object)
-    return dense(features, kernel, q_mu, q_sqrt, whiten)
+    return unwhitened_kl(_jittered_gram(features, kernel), tf.transpose(q_mu), lower_root(q_sqrt))

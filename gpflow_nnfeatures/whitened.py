@@ -7,78 +7,243 @@ With L = chol(Kuu), A = L⁻¹Kuf, q(v) = N(m, SSᵀ) and P = SSᵀ − I:
 Automatic differentiation takes five products of an M×M and an M×N matrix for these. The formulas
 here take two and a half, and skip the gradient of the Cholesky factorisation. Both directions are
 plain TensorFlow ops, so higher derivatives need nothing more.
+
+Kuu and Kuf lead with an axis of groups: one that all latents share, or one for each. m is
+[latents, M]. P and S are [latents, M, M], or [latents, M] for their diagonals.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from .batches import even_slices
 
-MIN_BLOCK = 64
+# Under these sizes, the zeros that a block would skip cost less than its ops.
+MIN_BLOCK = {tf.float64: 64, tf.float32: 128}
+MIN_HALF = 64
+
+
+class Factor:
+    """Solves with the Cholesky factor L of K [groups, M, M], in the precision `dtype`.
+
+    In float32 it multiplies by L⁻¹, which is formed in K's own precision. A solve would lose more
+    digits there, and TensorFlow's is slower than a product.
+    """
+
+    def __init__(self, K: tf.Tensor, dtype: tf.DType = tf.float64) -> None:
+        self.dtype = dtype
+        self.L = _cholesky(K) if dtype == tf.float64 else None
+        self._inverse = tf.cast(_inverse_cholesky(K), dtype) if self.L is None else None
+
+    def inverse(self) -> tf.Tensor:
+        """L⁻¹."""
+        if self.L is None:
+            return self._inverse
+        return self.solve(tf.eye(self.L.shape[-1], dtype=self.dtype))
+
+    def solve(self, B: tf.Tensor) -> tf.Tensor:
+        """L⁻¹B."""
+        if self.L is not None:
+            return tf.linalg.triangular_solve(self.L, B)
+        W = self.inverse()
+        return tf.concat([_part(W, i, j, 0, j) @ _part(B, 0, j) for i, j in _spans(W)], -2)
+
+    def back_solve(self, B: tf.Tensor) -> tf.Tensor:
+        """L⁻ᵀB."""
+        if self.L is not None:
+            return tf.linalg.triangular_solve(self.L, B, adjoint=True)
+        W = self.inverse()
+        blocks = [_inner(_part(W, i, None, i, j), _part(B, i, None)) for i, j in _spans(W)]
+        return tf.concat(blocks, -2)
+
+    def gradient(self, phi: tf.Tensor) -> tf.Tensor:
+        """The gradient in K of a function that falls by ⟨phi, E⟩ as L⁻¹ becomes (I − E)L⁻¹.
+
+        E is lower triangular, so that part of `phi` suffices.
+        """
+        return self.back_solve(tf.linalg.matrix_transpose(self.back_solve(_mirrored(phi)))) / -2
+
+
+class Pullback(NamedTuple):
+    """Gradients of a function of the marginals. That in P is G/2, and `phi` is for `Factor`."""
+
+    of_A: tf.Tensor
+    of_m: tf.Tensor
+    G: tf.Tensor
+    phi: tf.Tensor
+
+
+class Marginals:
+    """The `mean`, and the `change` of the variance from k(x, x), both as [latents, N]."""
+
+    def __init__(self, A: tf.Tensor, m: tf.Tensor, P: tf.Tensor) -> None:
+        self.A, self.m, self.P = A, self._grouped(m, A), P
+        self.mean = _ungrouped(self.m @ A)
+        if P.shape.rank == 2:
+            self.squares = tf.square(A)
+            self.change = _ungrouped(self._grouped(P, A) @ self.squares)
+        else:
+            self.PA = P @ A
+            self.change = tf.reduce_sum(A * self.PA, 1)
+
+    @staticmethod
+    def _grouped(rows: tf.Tensor, A: tf.Tensor) -> tf.Tensor:
+        """[latents, ·] to [groups, latents of a group, ·]."""
+        return tf.expand_dims(rows, 0 if A.shape[0] == 1 else 1)
+
+    def slope(self, of_mean: tf.Tensor) -> tf.Tensor:
+        """The gradient in m."""
+        return _ungrouped(_outer(self._grouped(of_mean, self.A), self.A))
+
+    def curvature(self, of_variance: tf.Tensor) -> tf.Tensor:
+        """G = 2·A diag(of_variance) Aᵀ, for each latent."""
+        A, weights = self.A, 2 * tf.expand_dims(of_variance, 1)
+        lower = _lower(lambda i, j: _outer(_part(A, i, None), _part(A, i, j) * weights), A)
+        return _mirrored(lower)
+
+    def pull_back(self, of_mean: tf.Tensor, of_variance: tf.Tensor) -> Pullback:
+        A, m, P = self.A, self.m, self.P
+        of_m, of_A = self.slope(of_mean), _inner(m, self._grouped(of_mean, A))
+        if P.shape.rank == 2:
+            weights = self._grouped(2 * of_variance, A)
+            of_A += A * _inner(self._grouped(P, A), weights)
+            phi = _lower(lambda i, j: _outer(_part(of_A, i, None), _part(A, i, j)), A)
+            return Pullback(of_A, of_m, _ungrouped(_outer(weights, self.squares)), phi)
+        G = self.curvature(of_variance)
+        of_A += by_group(self.PA * tf.expand_dims(2 * of_variance, 1), A)
+        PG = _lower(lambda i, j: by_group(_outer(_part(P, i, None), _part(G, i, j)), A), A)
+        return Pullback(of_A, of_m, G, PG + _inner(m, self._grouped(of_m, A)))
+
+
+def by_group(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
+    """[latents, ...] summed to the groups of `like`."""
+    return values if values.shape[0] == like.shape[0] else tf.reduce_sum(values, 0, keepdims=True)
+
+
+def marginals(Kuu: tf.Tensor, Kuf: tf.Tensor, m: tf.Tensor, S: tf.Tensor, whiten: bool) -> Any:
+    """The mean, and the variance less k(x, x), for TensorFlow to differentiate.
+
+    S is lower triangular. Unless `whiten`, it is no mere diagonal, and m and S are those of q(u).
+    """
+    return tf.custom_gradient(lambda *tensors: _marginals(whiten, *tensors))(Kuu, Kuf, m, S)
+
+
+def _marginals(whiten: bool, Kuu: tf.Tensor, Kuf: tf.Tensor, m: tf.Tensor, S: tf.Tensor) -> Any:
+    factor = Factor(Kuu)
+    if not whiten:
+        m, S = _whitened(factor, m, S)
+    P = tf.square(S) - 1 if S.shape.rank == 2 else _less_identity(S)
+    found = Marginals(factor.solve(Kuf), m, P)
+
+    def gradient(of_mean: tf.Tensor, of_variance: tf.Tensor) -> list[tf.Tensor]:
+        of_A, of_m, G, phi = found.pull_back(of_mean, of_variance)
+        if S.shape.rank == 2:
+            return [factor.gradient(phi), factor.back_solve(of_A), of_m, G * S]
+        of_S = _lower(lambda i, j: _part(G, i, None, i, None) @ _part(S, i, None, i, j), S)
+        if not whiten:
+            more, of_m, of_S = _unwhitened(factor, m, S, of_m, of_S)
+            phi += more
+        return [factor.gradient(phi), factor.back_solve(of_A), of_m, of_S]
+
+    return (found.mean, found.change), gradient
 
 
 @tf.custom_gradient
-def marginals(Kuu: tf.Tensor, Kuf: tf.Tensor, m: tf.Tensor, S: tf.Tensor) -> tuple[Any, Any]:
-    """The mean, and the variance less k(x, x), both as [latents, N].
+def unwhitened_kl(Kuu: tf.Tensor, m: tf.Tensor, S: tf.Tensor) -> Any:
+    """KL[N(m, SSᵀ) ‖ N(0, Kuu)], summed over the latents. S is lower triangular."""
+    factor = Factor(Kuu)
+    m, S = _whitened(factor, m, S)
+    diagonal = tf.linalg.diag_part(S)
+    log_dets = tf.math.log(tf.square(diagonal))
+    kl = (tf.reduce_sum(tf.square(m) - 1 - log_dets) + tf.reduce_sum(tf.square(S))) / 2
 
-    :param Kuu: [M, M], with its jitter.
-    :param Kuf: [M, N].
-    :param m: [M, latents].
-    :param S: [latents, M, M], lower triangular.
-    """
-    size = Kuu.shape[0]
-    L = _cholesky(Kuu)
-    A = tf.linalg.triangular_solve(L, Kuf)
-    P = _symmetric(lambda i, j: _outer(S[:, i:, :j], S[:, i:j, :j]), size)
-    P = tf.linalg.set_diag(P, tf.linalg.diag_part(P) - 1)
-    PA = P @ A
+    def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
+        of_S = tf.linalg.set_diag(S, diagonal - 1 / diagonal)
+        phi, of_m, of_S = _unwhitened(factor, m, S, upstream * m, upstream * of_S)
+        return [factor.gradient(phi), of_m, of_S]
 
-    def back_solve(B: tf.Tensor) -> tf.Tensor:
-        return tf.linalg.triangular_solve(L, B, adjoint=True)
+    return kl, gradient
 
-    def gradient(of_mean: tf.Tensor, of_variance: tf.Tensor) -> list[tf.Tensor]:
-        weights = 2 * tf.expand_dims(of_variance, 1)
-        G = _symmetric(lambda i, j: _outer(A[i:], A[i:j] * weights), size)
-        of_m = _outer(A, of_mean)
-        of_S = _lower(lambda i, j: G[:, i:, i:] @ S[:, i:, i:j], size)
-        of_A = tf.reduce_sum(PA * weights, 0) + m @ of_mean
-        phi = _symmetric(
-            lambda i, j: tf.reduce_sum(_outer(P[:, i:], G[:, i:j]), 0) + _outer(m[i:], of_m[i:j]),
-            size,
-        )
-        return [back_solve(tf.transpose(back_solve(phi))) / -2, back_solve(of_A), of_m, of_S]
 
-    return (tf.matmul(m, A, transpose_a=True), tf.reduce_sum(A * PA, 1)), gradient
+def _whitened(factor: Factor, m: tf.Tensor, S: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    return factor.solve(m[..., None])[..., 0], factor.solve(S)
+
+
+def _unwhitened(factor: Factor, m: Any, S: Any, of_m: Any, of_S: Any) -> tuple[Any, Any, Any]:
+    """Gradients in the results m and S of `_whitened`, as a phi and those in its arguments."""
+    of_S = tf.linalg.band_part(of_S, -1, 0)
+    phi = _lower(lambda i, j: _outer(_part(of_S, i, None, 0, j), _part(S, i, j, 0, j)), S)
+    phi = by_group(phi + of_m[..., None] * m[:, None], factor.L)
+    return phi, factor.back_solve(of_m[..., None])[..., 0], factor.back_solve(of_S)
+
+
+def _less_identity(S: tf.Tensor) -> tf.Tensor:
+    P = _mirrored(_lower(lambda i, j: _outer(_part(S, i, None, 0, j), _part(S, i, j, 0, j)), S))
+    return tf.linalg.set_diag(P, tf.linalg.diag_part(P) - 1)
 
 
 def _outer(A: tf.Tensor, B: tf.Tensor) -> tf.Tensor:
     return tf.matmul(A, B, transpose_b=True)
 
 
-def _lower(block: Callable[[int, int], tf.Tensor], size: int) -> tf.Tensor:
-    """A matrix that is right on and below its diagonal, from `block(i, j)` = its [i:, i:j]."""
-    columns = []
-    for span in even_slices(size, size // MIN_BLOCK):
-        part = block(span.start, span.stop)
-        columns.append(tf.pad(part, [[0, 0]] * (part.shape.rank - 2) + [[span.start, 0], [0, 0]]))
-    return tf.concat(columns, -1)
+def _inner(A: tf.Tensor, B: tf.Tensor) -> tf.Tensor:
+    return tf.matmul(A, B, transpose_a=True)
 
 
-def _symmetric(block: Callable[[int, int], tf.Tensor], size: int) -> tf.Tensor:
-    """The lower triangle of `_lower`, mirrored."""
-    lower, index = _lower(block, size), tf.range(size)
-    return tf.where(index[:, None] >= index, lower, tf.linalg.matrix_transpose(lower))
+def _ungrouped(values: tf.Tensor) -> tf.Tensor:
+    return tf.squeeze(values, 0 if values.shape[0] == 1 else 1)
+
+
+def _part(A: tf.Tensor, top: int, bottom: Any, left: int = 0, right: Any = None) -> tf.Tensor:
+    """A[:, top:bottom, left:right], which takes several times as long to trace."""
+    sizes = [-1 if bottom is None else bottom - top, -1 if right is None else right - left]
+    if not top and not left and all(n in (-1, m) for n, m in zip(sizes, A.shape[1:], strict=True)):
+        return A
+    return tf.slice(A, [0, top, left], [-1, *sizes])
+
+
+def _spans(like: tf.Tensor) -> list[tuple[int, int]]:
+    size = like.shape[1]
+    return [(span.start, span.stop) for span in even_slices(size, size // MIN_BLOCK[like.dtype])]
+
+
+def _lower(block: Callable[[int, int], tf.Tensor], like: tf.Tensor) -> tf.Tensor:
+    """M×M matrices that are right on and below the diagonal, from `block(i, j)` = [i:, i:j]."""
+    spans = _spans(like)
+    if len(spans) == 1:
+        return block(*spans[0])
+    return tf.concat([tf.pad(block(i, j), [[0, 0], [i, 0], [0, 0]]) for i, j in spans], -1)
+
+
+def _mirrored(lower: tf.Tensor) -> tf.Tensor:
+    """The symmetric matrices with this lower triangle."""
+    lower = tf.linalg.band_part(lower, -1, 0)
+    return tf.linalg.set_diag(lower + tf.transpose(lower, [0, 2, 1]), tf.linalg.diag_part(lower))
+
+
+def _joined(top: tf.Tensor, below: tf.Tensor, corner: tf.Tensor) -> tf.Tensor:
+    top = tf.pad(top, [[0, 0], [0, 0], [0, corner.shape[-1]]])
+    return tf.concat([top, tf.concat([below, corner], 2)], 1)
 
 
 def _cholesky(K: tf.Tensor) -> tf.Tensor:
     """By halves, since TensorFlow's own runs at a sixth of the speed of a matrix product."""
-    half = K.shape[0] // 2
-    if half < 2 * MIN_BLOCK:
+    half = K.shape[-1] // 2
+    if half < 2 * MIN_HALF:
         return tf.linalg.cholesky(K)
-    top = _cholesky(K[:half, :half])
-    below = tf.transpose(tf.linalg.triangular_solve(top, tf.transpose(K[half:, :half])))
-    corner = _cholesky(K[half:, half:] - _outer(below, below))
-    top = tf.pad(top, [[0, 0], [0, corner.shape[0]]])
-    return tf.concat([top, tf.concat([below, corner], 1)], 0)
+    top = _cholesky(_part(K, 0, half, 0, half))
+    beside = tf.linalg.triangular_solve(top, _part(K, 0, half, half))
+    corner = _cholesky(_part(K, half, None, half) - _inner(beside, beside))
+    return _joined(top, tf.transpose(beside, [0, 2, 1]), corner)
+
+
+def _inverse_cholesky(K: tf.Tensor) -> tf.Tensor:
+    """L⁻¹ by halves, in less time than TensorFlow takes for L."""
+    half = K.shape[-1] // 2
+    if half < MIN_HALF:
+        return tf.linalg.triangular_solve(tf.linalg.cholesky(K), tf.eye(K.shape[-1], dtype=K.dtype))
+    top = _inverse_cholesky(_part(K, 0, half, 0, half))
+    below = _outer(_part(K, half, None, 0, half), top)
+    corner = _inverse_cholesky(_part(K, half, None, half) - _outer(below, below))
+    return _joined(top, -(corner @ (below @ top)), corner)

@@ -20,6 +20,7 @@ LAYERS = [
     "expansions",
     "inducing_variables",
     "covariances whitened posteriors last_layer likelihoods models",
+    "training",
     "networks streaming sklearn gpflux",
     "inspection",
     "diagnostics plotting old_pickles",

@@ -5,7 +5,9 @@
 They need nothing but the kernel's values. Arrays have leading axes [M, K], for M pools of K units.
 """
 
-from typing import Protocol
+import functools
+import math
+from typing import Any, Protocol
 
 import gpflow
 import tensorflow as tf
@@ -31,8 +33,8 @@ class Units(Protocol):
     def within_pools(self) -> tf.Tensor:
         """[M, K, K]: k between the members of each pool."""
 
-    def at_rows(self, weights: tf.Tensor, X: tf.Tensor) -> tf.Tensor:
-        """[M, N]: each pool's weighted sum, at the rows X."""
+    def at_rows(self, weights: tf.Tensor, X: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        """[M, N]: each pool's weighted sum, at the rows X, in the precision `dtype`."""
 
     def at_members(self, weights: tf.Tensor, members: slice) -> tf.Tensor:
         """The same at these members of every pool, pool by pool."""
@@ -57,10 +59,14 @@ def units_of(kernel: Kernel, W: tf.Tensor) -> Units:
     """The quickest way to evaluate `kernel` at the sliced centres W [M, K, D]."""
     if isinstance(kernel, gpflow.kernels.MultioutputKernel):
         raise TypeError(f"{type(kernel).__name__} has several outputs. {remedy_for(kernel)}")
-    if (shape := radial.shape_of(kernel)) and W.shape[1] <= radial.LARGEST_FAST_POOL:
+    is_small = W.shape[1] <= radial.LARGEST_FAST_POOL
+    if (shape := radial.shape_of(kernel)) and is_small:
         return radial.RadialUnits(kernel, shape, W)
     if isinstance(kernel, gpflow.kernels.Sum) and not changes(kernel):
         return _SummedUnits(kernel, W)
+    is_product = isinstance(kernel, gpflow.kernels.Product) and not changes(kernel)
+    if is_product and is_small and len(kernel.kernels) > 1 and any(map(radial.shape_of, kernel.kernels)):
+        return _MultipliedUnits(kernel, W)
     return _CalledUnits(kernel, W)
 
 
@@ -80,14 +86,15 @@ class _CalledUnits:
         # Coregion and Constant have no gradient in W, but GPflow's Scipy wants one.
         return tf.transpose(tf.concat(blocks, 2)) + 0 * self.W[..., :1]
 
-    def at_rows(self, weights: tf.Tensor, X: tf.Tensor) -> tf.Tensor:
+    def at_rows(self, weights: tf.Tensor, X: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
         count, size = weights.shape
         values = call_sliced(self.kernel, _rows(self.W[:, :size]), X)
         values = tf.reshape(values, [count, size, tf.shape(values)[1]])
-        return with_shape(tf.matmul(weights[:, None], values)[:, 0], [count, X.shape[0]])
+        sums = tf.matmul(weights[:, None], values)[:, 0]
+        return with_shape(tf.cast(sums, dtype), [count, X.shape[0]])
 
     def at_members(self, weights: tf.Tensor, members: slice) -> tf.Tensor:
-        return self.at_rows(weights, _rows(self.W[:, members]))
+        return self.at_rows(weights, _rows(self.W[:, members]), tf.float64)
 
 
 def _rows(W: tf.Tensor) -> tf.Tensor:
@@ -112,11 +119,46 @@ class _SummedUnits:
     def within_pools(self) -> tf.Tensor:
         return tf.add_n([units.within_pools() for _, units in self.parts])
 
-    def at_rows(self, weights: tf.Tensor, X: tf.Tensor) -> tf.Tensor:
-        return tf.add_n([units.at_rows(weights, sliced(k, X)) for k, units in self.parts])
+    def at_rows(self, weights: tf.Tensor, X: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        return tf.add_n([units.at_rows(weights, sliced(k, X), dtype) for k, units in self.parts])
 
     def at_members(self, weights: tf.Tensor, members: slice) -> tf.Tensor:
         return tf.add_n([units.at_members(weights, members) for _, units in self.parts])
+
+
+class _MultipliedUnits:
+    """A kernel of the distance in its quickest way, times the calls of the other factors."""
+
+    def __init__(self, kernel: gpflow.kernels.Product, W: tf.Tensor) -> None:
+        self.kernel, *self.others = sorted(kernel.kernels, key=lambda k: not radial.shape_of(k))
+        self.W = W
+        self.units: Any = units_of(self.kernel, _sliced_pools(self.kernel, W))
+
+    def within_pools(self) -> tf.Tensor:
+        others = (units_of(k, _sliced_pools(k, self.W)).within_pools() for k in self.others)
+        return math.prod(others, start=self.units.within_pools())
+
+    def at_rows(self, weights: tf.Tensor, X: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+        members = tf.unstack(self.W, axis=1)[: weights.shape[1]]
+        factors = [
+            functools.reduce(tf.multiply, (_factor(k, W, X, dtype) for k in self.others))
+            for W in members
+        ]
+        return self.units.at_rows(weights, sliced(self.kernel, X), dtype, factors)
+
+    def at_members(self, weights: tf.Tensor, members: slice) -> tf.Tensor:
+        return self.at_rows(weights, _rows(self.W[:, members]), tf.float64)
+
+
+def _factor(kernel: Kernel, W: tf.Tensor, X: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """`kernel(W, X)`."""
+    if type(kernel) is not gpflow.kernels.Coregion or changes(kernel):
+        return tf.cast(kernel(W, X), dtype)
+    # Its own `K` gathers, and the gradient of that scatters every entry.
+    B, identity = kernel.output_covariance(), tf.eye(kernel.output_dim, dtype=dtype)
+    left, right = (tf.cast(sliced(kernel, A)[:, 0], tf.int32) for A in (W, X))
+    rows = tf.gather(identity, left) @ tf.cast(B, dtype)
+    return tf.matmul(rows, tf.gather(identity, right), transpose_b=True)
 
 
 class PoolLayer:
@@ -149,9 +191,9 @@ class PoolLayer:
         half = tf.add_n(halves)
         return tf.linalg.set_diag(half + tf.transpose(half), tf.ones(count, half.dtype))
 
-    def evaluate(self, X: tf.Tensor) -> tf.Tensor:
+    def evaluate(self, X: tf.Tensor, dtype: tf.DType = tf.float64) -> tf.Tensor:
         """[M, N] for sliced rows."""
-        return self.units.at_rows(self.weights, X)
+        return self.units.at_rows(self.weights, X, dtype)
 
     def products_with(self, values: tf.Tensor) -> tf.Tensor:
         """[M, M′]: ⟨z, g⟩ for functions g with these values [M′, M·K] at the centres."""

@@ -4,7 +4,7 @@ Each of these kernels, stock or zonal, is a(x)·a(x′)·f(t) with t a multiple 
 matrix product gives every t, and f′(t) reuses the exponential in f, so the gradient is written out.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -62,7 +62,8 @@ def _matern52(t: tf.Tensor) -> Values:
 
 def _rational(kernel: stock.RationalQuadratic, t: tf.Tensor) -> Values:
     # Unlike tf.pow, these run on many entries at a time.
-    return tf.exp(-kernel.alpha * tf.math.log1p(tf.nn.relu(t) * (1 / kernel.alpha))), None
+    alpha = tf.cast(kernel.alpha, t.dtype)
+    return tf.exp(-alpha * tf.math.log1p(tf.nn.relu(t) * (1 / alpha))), None
 
 
 _STOCK = {
@@ -121,43 +122,51 @@ class RadialUnits:
         values, _ = self.shape.function(tf.matmul(self.left, self.right, transpose_b=True))
         return values * (self.amplitudes[:, :, None] * self.amplitudes[:, None])
 
-    def at_rows(self, weights: tf.Tensor, X: tf.Tensor) -> tf.Tensor:
+    def at_rows(self, weights: tf.Tensor, X: tf.Tensor, dtype: tf.DType, factors: Sequence[tf.Tensor] = ()) -> tf.Tensor:
+        """Each member's values may be multiplied by one of `factors`, as [M, N]."""
         e, amplitudes = self._embed(X)
-        return self._sums(weights, self._augmented(e), amplitudes)
+        return self._sums(weights, self._augmented(e), amplitudes, dtype, *factors)
 
     def at_members(self, weights: tf.Tensor, members: slice) -> tf.Tensor:
         right = tf.reshape(self.right[:, members], [-1, self.right.shape[-1]])
-        return self._sums(weights, right, tf.reshape(self.amplitudes[:, members], [-1]))
+        return self._sums(weights, right, tf.reshape(self.amplitudes[:, members], [-1]), tf.float64)
 
-    def _sums(self, weights: tf.Tensor, right: tf.Tensor, amplitudes: tf.Tensor) -> tf.Tensor:
+    def _sums(
+        self, weights: tf.Tensor, right: tf.Tensor, amplitudes: tf.Tensor, dtype: tf.DType, *factors: tf.Tensor
+    ) -> tf.Tensor:
         count = weights.shape[1]
         left, weights = self.left[:, :count], weights * self.amplitudes[:, :count]
-        if isinstance(self.kernel, ChordalKernel):
-            return _pooled(self.shape, left, weights, right) * amplitudes
-        return _pooled(self.shape, left, weights * self.amplitudes[0, 0], right)
+        is_stationary = not isinstance(self.kernel, ChordalKernel)
+        if is_stationary:
+            weights *= self.amplitudes[0, 0]
+        sums = _pooled(self.shape, *(tf.cast(A, dtype) for A in (left, weights, right)), *factors)
+        return sums if is_stationary else sums * tf.cast(amplitudes, dtype)
 
 
-def _pooled(shape: Shape, left: tf.Tensor, weights: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
-    """Σₖ weights[m, k]·f(left[m, k]·right[n]), one k at a time, so that matrices stay small."""
+def _pooled(shape: Shape, *arguments: tf.Tensor) -> tf.Tensor:
+    """Σₖ weights[m, k]·f(left[m, k]·right[n]), one k at a time, so that matrices stay small.
 
-    def pooled(left: tf.Tensor, weights: tf.Tensor, right: tf.Tensor) -> tuple[tf.Tensor, Any]:
-        members, factors = tf.unstack(left, axis=1), tf.unstack(weights[..., None], axis=1)
+    After left, weights and right may come an [M, N] factor for each k.
+    """
+
+    def pooled(left: Any, weights: Any, right: Any, *factors: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        members, scales = tf.unstack(left, axis=1), tf.unstack(weights[..., None], axis=1)
         values, slopes = zip(
             *(shape.function(tf.matmul(u, right, transpose_b=True)) for u in members), strict=True
         )
+        terms = [scale * value for scale, value in zip(scales, values, strict=True)]
 
-        def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
+        def gradient(of_sum: tf.Tensor) -> list[tf.Tensor]:
             of_left, of_weights, of_right = [], [], []
-            for u, factor, value, slope in zip(members, factors, values, slopes, strict=True):
-                of_t, factor = upstream * slope, shape.slope * factor
-                of_left.append(of_t @ right * factor)
-                of_weights.append(tf.reduce_sum(upstream * value, 1))
-                of_right.append(tf.matmul(of_t, u * factor, transpose_a=True))
-            return [tf.stack(of_left, 1), tf.stack(of_weights, 1), tf.add_n(of_right)]
+            for k, u in enumerate(members):
+                upstream = of_sum * factors[k] if factors else of_sum
+                of_t, scale = upstream * slopes[k], shape.slope * scales[k]
+                of_left.append(of_t @ right * scale)
+                of_weights.append(tf.reduce_sum(upstream * values[k], 1))
+                of_right.append(tf.matmul(of_t, u * scale, transpose_a=True))
+            of_factors = [of_sum * term for term in terms[: len(factors)]]
+            return [tf.stack(of_left, 1), tf.stack(of_weights, 1), tf.add_n(of_right), *of_factors]
 
-        terms = [factor * value for factor, value in zip(factors, values, strict=True)]
-        return tf.add_n(terms), gradient
+        return tf.add_n(list(map(tf.multiply, terms, factors)) or terms), gradient
 
-    if shape.slope is None:
-        return pooled(left, weights, right)[0]
-    return tf.custom_gradient(pooled)(left, weights, right)
+    return pooled(*arguments)[0] if shape.slope is None else tf.custom_gradient(pooled)(*arguments)

@@ -79,8 +79,12 @@ class Features(gpflow.inducing_variables.InducingVariables):
         """
         return None
 
-    def for_one_step(self) -> "Features":
-        """These features, free to share work between Kuu and Kuf while no parameter changes."""
+    def for_one_step(self, precision: tf.DType = tf.float64) -> "Features":
+        """These features, free to share work between Kuu and Kuf while no parameter changes.
+
+        :param precision: the least that Kuf needs. A family may give it in this, or in float64.
+        :return: features with the same values.
+        """
         return self
 
     def covered(self, kernel: Kernel) -> Kernel:

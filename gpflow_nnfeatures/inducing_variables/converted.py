@@ -64,7 +64,8 @@ class ConvertedNeurons(NeuronFeatures):
         return super().gram(kernel) * (self.norms[:, None] * self.norms) + noise
 
     def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
-        return super().evaluate(kernel, X) * self.norms[:, None]
+        values = super().evaluate(kernel, X)
+        return values * tf.cast(self.norms[:, None], values.dtype)
 
     def cross(self, other: Features, kernel: Kernel) -> tf.Tensor:
         return super().cross(other, kernel) * self.norms[:, None]

@@ -1,6 +1,7 @@
 """Hidden units of a network as inducing variables: RBF units k(w, ·), or σ(w·x + b)."""
 
 import copy
+import hashlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -57,6 +58,8 @@ class NeuronFeatures(Features):
     """
 
     index_columns: Any = ()  # Also for pickles that lack it.
+    _precision = tf.float64
+    _start: bytes | None = None
 
     def __init__(
         self,
@@ -128,7 +131,9 @@ class NeuronFeatures(Features):
         rng = np.random.default_rng(seed)
 
         def build(X: Any, kernel: Kernel, count: int, pool_size: Any = pool_size) -> Features:
-            return start_neurons(cls, X, kernel, count, activation, rng, max_degree, pool_size)
+            new: Any = start_neurons(cls, X, kernel, count, activation, rng, max_degree, pool_size)
+            new._start = new._digest()
+            return new
 
         def on_network(H: Any, kernel: Kernel, count: int) -> Features:
             # The network will move the rows to suit the neurons, so a pool would only cost steps.
@@ -148,6 +153,15 @@ class NeuronFeatures(Features):
         """Whether the neurons are plain RBF units, which need nothing but the kernel's values."""
         return self.max_degree is None and self.b is None
 
+    @property
+    def are_as_started(self) -> bool:
+        """Whether `from_data` placed these neurons, and nothing has moved them since."""
+        return self._start == self._digest()
+
+    def _digest(self) -> bytes:
+        values = (np.asarray(p).tobytes() for p in (self.W, self.mixing) if p is not None)
+        return hashlib.sha256(b"".join(values)).digest()
+
     def has_ridges(self, kernel: Kernel) -> bool:
         """Whether the neurons are functions of w·x, as in a feed-forward network.
 
@@ -164,9 +178,9 @@ class NeuronFeatures(Features):
             return self._checked_rows(kernel, sliced(kernel, X))
         return super().slice(kernel, X)
 
-    def for_one_step(self) -> Features:
+    def for_one_step(self, precision: tf.DType = tf.float64) -> Features:
         view: Any = copy.copy(self)
-        view.__dict__["layer"] = cache(self.layer)
+        view.__dict__.update(layer=cache(self.layer), _precision=precision)
         return view
 
     def layer(self, kernel: Kernel) -> ExpandedLayer | PoolLayer:
@@ -242,7 +256,10 @@ class NeuronFeatures(Features):
         return self.layer(kernel).gram()
 
     def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
-        return self.layer(kernel).evaluate(X)
+        layer = self.layer(kernel)
+        if isinstance(layer, PoolLayer):
+            return layer.evaluate(X, self._precision)
+        return layer.evaluate(X)
 
     def cross(self, other: Features, kernel: Kernel) -> tf.Tensor | None:
         mine = self.layer(kernel)

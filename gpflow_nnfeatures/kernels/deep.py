@@ -130,6 +130,11 @@ class DeepKernel(SlicingKernel):
         """False where `from_data` found too few rows for a network."""
         return not isinstance(self.body, Perceptron) or len(self.body.shapes) > 0
 
+    @property
+    def can_overfit(self) -> bool:
+        """Whether there are weights to train, so that `fit` must hold out rows."""
+        return len(self.network.trainable_variables) > 0
+
     def sliced(self, X: Any) -> tf.Tensor:
         """The columns that the body gets.
 

@@ -1,0 +1,16 @@
+"""`fit`, the package's one training loop.
+
+`call` holds `fit`, which has `checks` look at the data and then runs a `run.Run`.
+
+- What is minimised: `latents` gives a model's Kuu and Kuf, and `natural` its q(u). From these,
+  `objectives` computes the loss, its gradient and the next q(u) in one pass over a batch.
+- How: `adam` takes steps on batches, at the rates of a `schedule`, and `lbfgs` serves few rows. Both
+  move the one vector of `variables`. `stages` trains a quarter of the features first.
+- When to stop: `schedule` watches the loss, or for a network the rows in `held_out`.
+- `last_pass` sets q(u) from all rows in float64, and `history` is the record that `fit` returns.
+"""
+
+from .call import fit
+from .history import History
+
+__all__ = ["History", "fit"]

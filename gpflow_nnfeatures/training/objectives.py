@@ -1,0 +1,222 @@
+"""What training minimises: minus the ELBO and the log priors, for each row."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import gpflow
+import tensorflow as tf
+from gpflow import likelihoods as stock
+from gpflow.models import SGPR, SVGP
+
+from ..kernels.bodies import Perceptron
+from ..models import FittedSVGP
+from ..whitened import Factor, Marginals, by_group
+from .latents import Cross, Latents
+from .natural import Form, Q, Sites
+
+NUM_DRAWS = 8  # For each row and step, of a Monte Carlo likelihood. Half mirror the others.
+MIN_VARIANCE = 1e-12
+_BOUND = ("elbo", "prior_kl", "predict_f", "maximum_log_likelihood_objective", "training_loss")
+
+
+class Step(NamedTuple):
+    loss: tf.Tensor
+    gradients: list[Any]
+    q: Any
+
+
+class Plain:
+    """The model's own `training_loss`, for one whose bound or q(u) is not ours to compute."""
+
+    is_conjugate = False
+
+    def __init__(self, model: Any, num_rows: int) -> None:
+        self.model, self.num_rows, self.variables = model, num_rows, model.trainable_variables
+
+    def step(self, q: Any, X: Any, Y: Any, gamma: Any, seed: Any, dtype: tf.DType) -> Step:
+        with tf.GradientTape() as tape:
+            if isinstance(self.model, SVGP):
+                loss = self.model.training_loss((X, Y)) / self.num_rows
+            else:
+                loss = self.model.training_loss() / self.num_rows
+        return Step(loss, tape.gradient(loss, self.variables), q)
+
+
+class Prior(NamedTuple):
+    """The prior at the present hyperparameters."""
+
+    factor: Factor | None
+    at: Cross
+
+
+class Expectations(NamedTuple):
+    """E log p(y | f) of each row, and gradients of their sum in the latents' marginals."""
+
+    values: tf.Tensor
+    of_mean: tf.Tensor
+    of_variance: tf.Tensor
+    of_variables: list[Any]
+
+
+class OnePass:
+    """The loss of an SVGP or an SGPR, its gradient and the next q, from one pass over a batch."""
+
+    def __init__(self, model: Any, num_rows: int) -> None:
+        self.model, self.num_rows, self.latents = model, num_rows, Latents(model)
+        self.holds_q = isinstance(model, SVGP)
+        self.form = Form(True, False)
+        own = []
+        if self.holds_q:
+            self.form = Form(model.whiten, model.q_sqrt.shape.rank == 2)
+            own = [model.q_mu.unconstrained_variable, model.q_sqrt.unconstrained_variable]
+        self.variables = [v for v in model.trainable_variables if not any(v is w for w in own)]
+        parts = getattr(model.likelihood, "likelihoods", [model.likelihood])
+        is_gaussian = all(type(part) is stock.Gaussian for part in parts)
+        self.is_concave = is_gaussian or all(
+            type(part) is stock.Poisson and part.invlink is tf.exp for part in parts
+        )
+        # One step of size 1 then gives the best q.
+        self.is_conjugate = is_gaussian and not (self.latents.is_mixed and self.latents.count > 1)
+
+    @staticmethod
+    def serves(model: Any) -> bool:
+        """Whether the model's bound is GPflow's, and its q(u) is free to take natural steps."""
+        is_stock = any(
+            all(getattr(type(model), name, None) is getattr(cls, name, None) for name in _BOUND)
+            for cls in (SVGP, FittedSVGP, SGPR)
+        )
+        q = (model.q_mu, model.q_sqrt) if isinstance(model, SVGP) else ()
+        is_free = all(isinstance(p, gpflow.Parameter) and p.trainable and not p.prior for p in q)
+        return is_stock and is_free and Latents(model).is_known
+
+    def prior(self, dtype: tf.DType = tf.float64) -> Prior:
+        Kuu, at = self.latents.prior(dtype)
+        return Prior(None if Kuu is None else Factor(Kuu, dtype), at)
+
+    def step(self, q: Q, X: Any, Y: Any, gamma: Any, seed: Any, dtype: tf.DType) -> Step:
+        """With None for `gamma`, the loss and its gradient are those at the best q for X and Y."""
+        with tf.GradientTape() as tape, layers_in(self.model, dtype):
+            Kuu, at = self.latents.prior(dtype)
+            Kuf, diagonal = at(X)
+        factor = None if Kuu is None else Factor(Kuu, dtype)
+        A, scale = factor.solve(Kuf) if factor else Kuf, self.num_rows / X.shape[0]
+        if gamma is None:
+            found = Marginals(A, tf.cast(q.mean, dtype), tf.zeros(q.mean.shape, dtype))
+            expected = self.expectations(X, Y, found, diagonal, scale, seed)
+            q = q.stepped(self.sites(found, expected), 1.0)
+        P, kl = self.form.spread(q, factor)
+        found = Marginals(A, tf.cast(q.mean, dtype), P)
+        expected = self.expectations(X, Y, found, diagonal, scale, seed, self.variables)
+        of_A, of_m, G, phi = found.pull_back(expected.of_mean, expected.of_variance)
+
+        of_diagonal = tf.cast(by_group(expected.of_variance, diagonal), tf.float64)
+        if factor is None:
+            targets, upstream = [Kuf, diagonal], [of_A, of_diagonal]
+        else:
+            if self.form.depends_on_prior:
+                phi += by_group(G + G @ P - P, phi)
+            targets = [Kuf, diagonal, Kuu]
+            of_Kuu = tf.cast(factor.gradient(phi), tf.float64)
+            upstream = [factor.back_solve(of_A), of_diagonal, of_Kuu]
+        through_kernel = tape.gradient(targets, self.variables, upstream)
+        with tf.GradientTape() as tape:
+            log_prior = tf.convert_to_tensor(self.model.log_prior_density())
+        parts = zip(
+            through_kernel,
+            expected.of_variables,
+            tape.gradient(log_prior, self.variables),
+            strict=True,
+        )
+        gradients = [_sum(terms, -1 / self.num_rows) for terms in parts]
+        loss = (kl - log_prior - scale * tf.reduce_sum(expected.values)) / self.num_rows
+        if gamma is not None:
+            new = q.stepped(Sites(of_m, G, self._convex(found, expected)), gamma)
+            q = new if self.is_conjugate else _restrained(q, new, A, diagonal)
+        return Step(loss, gradients, q)
+
+    def values(self, q: Q, X: tf.Tensor, Y: tf.Tensor) -> tf.Tensor:
+        """Each row's expected log likelihood, by products in the precision of q."""
+        prior = self.prior(q.precision.dtype)
+        moments = self.marginals(prior, q.mean, self.form.spread(q, prior.factor)[0], X)
+        f = self.latents.outputs(X, *latent_moments(*moments))
+        return integrated(self.model.likelihood, "variational_expectations", X, *f, Y, 0)
+
+    def marginals(self, prior: Prior, mean: Any, P: Any, X: Any) -> tuple[Marginals, tf.Tensor]:
+        """Of the latents at the rows X, with k(x, x). P sets the precision."""
+        with layers_in(self.model, P.dtype):
+            Kuf, diagonal = prior.at(X)
+        A = prior.factor.solve(Kuf) if prior.factor else Kuf
+        return Marginals(A, tf.cast(mean, P.dtype), P), diagonal
+
+    def expectations(
+        self,
+        X: tf.Tensor,
+        Y: tf.Tensor,
+        found: Marginals,
+        diagonal: tf.Tensor,
+        scale: float,
+        seed: Any,
+        variables: Sequence[tf.Variable] = (),
+    ) -> Expectations:
+        """The gradients are multiplied by `scale`, and the values are not."""
+        marginals = latent_moments(found, diagonal)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch([*marginals, *variables])
+            f = self.latents.outputs(X, *marginals)
+            values = integrated(self.model.likelihood, "variational_expectations", X, *f, Y, seed)
+            total = scale * tf.reduce_sum(values)
+        of_marginals, of_variables = tape.gradient(total, (marginals, list(variables)))
+        of_mean, of_variance = (tf.cast(g, found.mean.dtype) for g in of_marginals)
+        return Expectations(values, of_mean, of_variance, of_variables)
+
+    def sites(self, found: Marginals, expected: Expectations) -> Sites:
+        curvature = found.curvature(expected.of_variance)
+        return Sites(found.slope(expected.of_mean), curvature, self._convex(found, expected))
+
+    def _convex(self, found: Marginals, expected: Expectations) -> tf.Tensor | None:
+        return None if self.is_concave else found.curvature(tf.nn.relu(expected.of_variance))
+
+
+def latent_moments(found: Marginals, diagonal: tf.Tensor) -> list[tf.Tensor]:
+    """The mean and variance in float64. Rounding must not give quadrature a negative variance."""
+    variance = diagonal + tf.cast(found.change, tf.float64)
+    return [tf.cast(found.mean, tf.float64), tf.maximum(variance, MIN_VARIANCE)]
+
+
+def integrated(likelihood: Any, method: str, X: Any, mean: Any, var: Any, Y: Any, seed: Any) -> Any:
+    """A likelihood's integral over f. Any Monte Carlo draws follow from `seed` alone."""
+    if not isinstance(likelihood, stock.MonteCarloLikelihood):
+        return getattr(likelihood, method)(X, mean, var, Y)
+    likelihood = copy.copy(likelihood)
+    likelihood.__dict__["num_monte_carlo_points"] = NUM_DRAWS
+    shape = tf.concat([[NUM_DRAWS // 2], tf.shape(mean)], 0)
+    draws = tf.cast(tf.random.stateless_normal(shape, [seed, 0]), tf.float64)
+    return getattr(likelihood, f"_{method}")(X, mean, var, Y, tf.concat([draws, -draws], 0))
+
+
+def _restrained(old: Q, new: Q, A: tf.Tensor, diagonal: tf.Tensor) -> Q:
+    """Newton's method overshoots, as on large counts. So f moves by at most its prior sd."""
+    step = new.mean - old.mean
+    moves = tf.cast(tf.cast(step, A.dtype)[:, None] @ A, tf.float64)[:, 0]
+    largest = tf.reduce_max(tf.square(moves) / (diagonal + MIN_VARIANCE), 1, keepdims=True)
+    return new._replace(mean=old.mean + step * tf.math.rsqrt(tf.maximum(largest, 1)))
+
+
+def _sum(terms: Sequence[Any], factor: float) -> tf.Tensor | None:
+    present = [tf.convert_to_tensor(term) for term in terms if term is not None]
+    return factor * tf.add_n(present) if present else None
+
+
+@contextmanager
+def layers_in(model: Any, dtype: tf.DType) -> Iterator[None]:
+    """Have our own networks compute in this precision."""
+    bodies = [part for part in model.kernel.submodules if isinstance(part, Perceptron)]
+    for body in bodies:
+        body.precision = dtype.name
+    try:
+        yield
+    finally:
+        for body in bodies:
+            del body.precision

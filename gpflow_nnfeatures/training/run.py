@@ -1,0 +1,156 @@
+"""One call of `fit`: which optimizer trains the model, in which stages and with what settings."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gpflow.likelihoods import MonteCarloLikelihood
+from gpflow.models import SVGP
+
+from ..inputs import Array
+from . import lbfgs
+from .descent import Descent, Settings
+from .held_out import HeldOut, can_overfit, is_held_out
+from .history import Log
+from .last_pass import MAX_SHARE, LastPass, check_finite
+from .natural import Q
+from .objectives import OnePass, Plain
+from .rows import Rows
+from .schedule import Schedule
+from .stages import Quarter
+from .variables import Variables
+
+FEW_ROWS = 2048
+SAMPLE_ROWS = 256
+QUARTER_SHARE = 0.3  # Of a budget.
+T = dict(r1=0.1, r2=0.05, r0=0.07, g=0.25, b=2, minb=512, dr=0.05, db=256, dg=0.1, tol=0.003, q=0.3)
+
+
+class Run:
+    """Trains `model`, which takes matrices, on X and Y."""
+
+    def __init__(
+        self, model: Any, X: Array, Y: Array, validation: Any, seed: Any, log: Log
+    ) -> None:
+        self.model, self.log, rng = model, log, np.random.default_rng(seed)
+        self.is_natural = OnePass.serves(model)
+        self.is_network = can_overfit(model.kernel)
+        self.all_rows = self.rows = Rows(X, Y, rng)
+        takes_batches = self.is_natural or isinstance(model, SVGP)
+        if validation is None and self.is_network and takes_batches:
+            is_held = is_held_out(X)
+            if is_held.any():
+                validation = X[is_held], Y[is_held]
+                self.rows = Rows(X, Y, rng, np.flatnonzero(~is_held))
+        self.validation = validation if takes_batches else None
+        self.objective = self._objective(model, len(X))
+        self.last_pass = LastPass(self.objective, Rows(X, Y, rng), log)
+        self.q: Any = None
+        is_random = isinstance(model.likelihood, MonteCarloLikelihood)
+        is_exact = self.objective.is_conjugate or not (self.is_natural or is_random)
+        self.takes_lbfgs = not takes_batches or (
+            is_exact and len(X) <= FEW_ROWS and validation is None
+        )
+        if isinstance(model, SVGP):
+            self.is_fresh = not np.any(model.q_mu)
+        else:
+            self.is_fresh = getattr(getattr(model, "inducing_variable", None), "are_as_started", False)
+
+    def _objective(self, model: Any, num_rows: int) -> Any:
+        return OnePass(model, num_rows) if self.is_natural else Plain(model, num_rows)
+
+    def check_start(self) -> None:
+        """Read q(u), and raise unless the loss is finite."""
+        X, Y = map(tf.constant, self.rows.at(slice(SAMPLE_ROWS)))
+        objective = self.objective
+        if not self.is_natural:
+            loss = self.model.training_loss(*[(X, Y)] * isinstance(self.model, SVGP))
+            return check_finite(loss[None], [0])
+        self.q = Q.prior(objective.latents.count, objective.latents.size)
+        if objective.holds_q and not self.is_fresh:
+            self.q = objective.form.read(self.model, objective.prior().factor)
+        check_finite(objective.values(self.q, X, Y), self.rows.order)
+
+    def train(self) -> float:
+        """The final ELBO. However it ends, the model gets a q(u) that suits its hyperparameters."""
+        try:
+            return self._train()
+        finally:
+            if self.is_natural and self.objective.holds_q:
+                self.objective.form.write(self.q, self.model, self.objective.prior().factor)
+
+    def _train(self) -> float:
+        log, model = self.log, self.model
+        if self.takes_lbfgs:
+            deadline = log.budget - self.last_pass.seconds(0)
+            try:
+                lbfgs.minimise(self.objective, self.q, *self.rows.at(slice(None)), log, deadline)
+            finally:
+                self.q, elbo = self.last_pass.run(self.q, np.inf)
+            return elbo
+        if self.is_fresh or self.validation is not None:
+            self._descend()
+            return self._settle(log.budget)
+
+        # High rates shake a trained model, and time may run out before it has recovered.
+        variables = Variables(self.objective.variables, model, self.rows.Y)
+        elbo = self._settle(log.now() + MAX_SHARE * log.budget / 2)
+        before, values, q = elbo + float(model.log_prior_density()), variables.read(), self.q
+        self._descend()
+        new = self._settle(np.inf)
+        if new + float(model.log_prior_density()) >= before:
+            return new
+        variables.assign(values)
+        self.q = q
+        return elbo
+
+    def _settle(self, deadline: float) -> float:
+        self.q, elbo = self.last_pass.run(self.q, deadline - 0.05)
+        return elbo
+
+    def _descend(self) -> None:
+        log, rate = self.log, T["r0"] if self.is_fresh else T["r2"]
+        if self.is_natural and self.is_fresh and self.validation is None:
+            quarter = Quarter.of(self.model, self.rows.at(slice(SAMPLE_ROWS))[0])
+            if quarter:
+                tracing, rate = self._descend_on(quarter), T["r2"]
+                if log.now() + 2 * tracing > (1 - MAX_SHARE) * log.budget:
+                    return
+        objective = self._objective(self.model, len(self.rows))
+        held_out = None if self.validation is None else HeldOut(objective, *self.validation)
+        descent = self._descent(objective, self.q, rate, held_out)
+        try:
+            if held_out and not self.is_fresh:
+                held_out.score(descent.state)
+            descent.run(log.budget, self.last_pass)
+        finally:
+            self.q = descent.finish()
+            if held_out:
+                held_out.set_noise()
+
+    def _descend_on(self, quarter: Quarter) -> float:
+        """The first stage. It returns the seconds that tracing took."""
+        size, rows, log = int(quarter.is_kept.sum()), self.rows, self.log
+        objective = self._objective(quarter.model, len(rows))
+        descent = self._descent(objective, Q.prior(objective.latents.count, size), T["r1"])
+        descent.schedule = Schedule(0.02, 200, 0.2)
+        sample = None
+        try:
+            descent.run(log.now() + T["q"] * (log.budget - log.now()), None)
+            sample = rows.at(slice(20 * len(quarter.is_kept)))[0]
+        finally:
+            self.q = quarter.join(descent.finish(), sample, rows.rng)
+        log.converged = False
+        return descent.tracing_seconds
+
+    def _descent(self, objective: Any, q: Any, rate: float, held_out: Any = None) -> Descent:
+        size = objective.latents.size if self.is_natural else self.model.q_mu.shape[0]
+        batch, gamma = max(T["minb"], int(T["b"] * size)), T["g"]
+        tolerance = T["tol"] if np.isinf(self.log.budget) else T["tol"] / 5
+        schedule = Schedule(tolerance / (10 if batch >= len(self.rows) else 1), 300, 1.0)
+        if self.is_network:
+            batch, rate, gamma = max(T["db"], 2 * size), T["dr"], T["dg"]
+        if held_out:
+            schedule = Schedule(tolerance, 1500, 0.5)
+        settings = Settings(min(batch, len(self.rows)), rate, gamma, 5 if objective.is_conjugate else 20)
+        return Descent(objective, self.rows, q, settings, schedule, self.log, held_out)

@@ -1,0 +1,52 @@
+"""How fast to train, and when to stop.
+
+The rates stay high while the loss falls, and then decay to zero, which removes the noise of the
+batches. The decay starts at the latest when half of the time is gone. Without a deadline nothing
+here depends on the clock.
+"""
+
+import numpy as np
+
+from ..inputs import Array
+
+MAX_STEPS = 200_000
+
+
+class Schedule:
+    """It counts steps, and watches a loss that is measured now and then.
+
+    :param tolerance: a fall of the loss that is too small to go on for, in nats for each row, from
+        the third quarter of the steps to the last.
+    :param min_steps: before these, a flat loss may be a saddle.
+    :param decay: how long the rates decay, as a multiple of the steps before.
+    """
+
+    def __init__(self, tolerance: float, min_steps: int, decay: float) -> None:
+        self.tolerance, self.min_steps, self.decay = tolerance, min_steps, decay
+        self.steps = 0
+        self.flat_since: int | None = None
+        self._losses: list[tuple[int, float]] = []
+
+    def observe(self, loss: float) -> None:
+        self._losses.append((self.steps, loss))
+        if self.flat_since is None and self.steps >= self.min_steps and self._is_flat():
+            self.flat_since = self.steps
+
+    def _is_flat(self) -> bool:
+        steps, losses = np.transpose(self._losses)
+        quarters = np.ceil(4 * steps / self.steps)
+        third, last = losses[quarters == 3], losses[quarters == 4]
+        is_flat = len(third) > 0 and third.mean() - last.mean() < self.tolerance
+        return is_flat or self.steps >= MAX_STEPS
+
+    def shares(self, count: int, time_left: Array) -> Array:
+        """The rates of the next steps as shares of the full ones, given the shares of time left."""
+        shares = np.minimum(2 * time_left, 1)
+        if self.flat_since is not None:
+            since = self.steps + np.arange(count) - self.flat_since
+            shares = np.minimum(shares, 1 - since / (self.decay * self.flat_since + 1))
+        return np.maximum(shares, 0)
+
+    @property
+    def has_converged(self) -> bool:
+        return self.flat_since is not None and self.steps >= (1 + self.decay) * self.flat_since
