@@ -1,6 +1,8 @@
 """Small TensorFlow helpers that give the same result eagerly and inside a `tf.function`."""
 
+import gc
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import gpflow
@@ -54,6 +56,19 @@ def with_shape(x: tf.Tensor, shape: Any) -> tf.Tensor:
     return x
 
 
+def traced(function: Callable[..., Any], *signature: Any) -> Any:
+    """The graph of `function` for arguments of these specifications."""
+    # Tracing makes so many objects that Python would search all of TensorFlow's for garbage, which
+    # takes as long as the trace.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return tf.function(function, autograph=False).get_concrete_function(*signature)
+    finally:
+        if was_collecting:
+            gc.enable()
+
+
 def require(condition: tf.Tensor, message: str, *values: Any) -> None:
     """Raise a ValueError, or in a traced function an InvalidArgumentError, unless `condition`.
 
@@ -61,6 +76,7 @@ def require(condition: tf.Tensor, message: str, *values: Any) -> None:
     """
     if not tf.executing_eagerly():
         parts = itertools.chain(*itertools.zip_longest(message.split("{}"), values))
-        tf.debugging.Assert(condition, [part for part in parts if part is not None])
+        # `tf.debugging.Assert` would wrap this op in a conditional, which is slow to trace.
+        tf.raw_ops.Assert(condition=condition, data=[part for part in parts if part is not None])
     elif not condition:
         raise ValueError(message.format(*[f"{float(value):.3g}" for value in values]))

@@ -21,41 +21,60 @@ from .batches import even_slices
 
 # Under these sizes, the zeros that a block would skip cost less than its ops.
 MIN_BLOCK = {tf.float64: 64, tf.float32: 128}
-MIN_HALF = 64
+MAX_FACTORED = {tf.float64: 255, tf.float32: 128}
 
 
 class Factor:
-    """Solves with the Cholesky factor L of K [groups, M, M], in the precision `dtype`.
+    """The Cholesky factor L of K [groups, M, M], for solves in the precision `dtype`.
 
-    In float32 it multiplies by L⁻¹, which is formed in K's own precision. A solve would lose more
-    digits there, and TensorFlow's is slower than a product.
+    It is formed in K's own precision, and by halves, since TensorFlow's own factorisation runs at a
+    sixth of the speed of a matrix product. Its float32 solves are as slow, so those go by halves
+    too, down to products with the inverses of small blocks.
     """
 
     def __init__(self, K: tf.Tensor, dtype: tf.DType = tf.float64) -> None:
-        self.dtype = dtype
-        self.L = _cholesky(K) if dtype == tf.float64 else None
-        self._inverse = tf.cast(_inverse_cholesky(K), dtype) if self.L is None else None
+        self.dtype, self.half = dtype, K.shape[-1] // 2
+        self.is_block = K.shape[-1] <= MAX_FACTORED[dtype]
+        if self.is_block:
+            self.L = tf.linalg.cholesky(K)
+            if dtype == tf.float32:
+                self.W = tf.linalg.triangular_solve(self.L, tf.eye(K.shape[-1], dtype=K.dtype))
+            return
+        half = self.half
+        self.top = Factor(_part(K, 0, half, 0, half), dtype)
+        self.beside = self.top.solve(_part(K, 0, half, half))
+        self.corner = Factor(_part(K, half, None, half) - _inner(self.beside, self.beside), dtype)
+        if dtype == tf.float64:
+            self.L = _joined(self.top.L, tf.transpose(self.beside, [0, 2, 1]), self.corner.L)
 
     def inverse(self) -> tf.Tensor:
         """L⁻¹."""
-        if self.L is None:
-            return self._inverse
-        return self.solve(tf.eye(self.L.shape[-1], dtype=self.dtype))
+        if self.dtype == tf.float64:
+            return self.solve(tf.eye(self.L.shape[-1], dtype=self.dtype))
+        if self.is_block:
+            return tf.cast(self.W, self.dtype)
+        top, corner = self.top.inverse(), self.corner.inverse()
+        return _joined(top, corner @ _inner(-tf.cast(self.beside, self.dtype), top), corner)
 
     def solve(self, B: tf.Tensor) -> tf.Tensor:
         """L⁻¹B."""
-        if self.L is not None:
+        if self.dtype == tf.float64:
             return tf.linalg.triangular_solve(self.L, B)
-        W = self.inverse()
-        return tf.concat([_part(W, i, j, 0, j) @ _part(B, 0, j) for i, j in _spans(W)], -2)
+        if self.is_block:
+            return tf.cast(self.W, B.dtype) @ B
+        first = self.top.solve(_part(B, 0, self.half))
+        rest = _part(B, self.half, None) - _inner(tf.cast(self.beside, B.dtype), first)
+        return tf.concat([first, self.corner.solve(rest)], 1)
 
     def back_solve(self, B: tf.Tensor) -> tf.Tensor:
         """L⁻ᵀB."""
-        if self.L is not None:
+        if self.dtype == tf.float64:
             return tf.linalg.triangular_solve(self.L, B, adjoint=True)
-        W = self.inverse()
-        blocks = [_inner(_part(W, i, None, i, j), _part(B, i, None)) for i, j in _spans(W)]
-        return tf.concat(blocks, -2)
+        if self.is_block:
+            return _inner(tf.cast(self.W, B.dtype), B)
+        last = self.corner.back_solve(_part(B, self.half, None))
+        rest = _part(B, 0, self.half) - tf.cast(self.beside, B.dtype) @ last
+        return tf.concat([self.top.back_solve(rest), last], 1)
 
     def gradient(self, phi: tf.Tensor) -> tf.Tensor:
         """The gradient in K of a function that falls by ⟨phi, E⟩ as L⁻¹ becomes (I − E)L⁻¹.
@@ -78,23 +97,17 @@ class Marginals:
     """The `mean`, and the `change` of the variance from k(x, x), both as [latents, N]."""
 
     def __init__(self, A: tf.Tensor, m: tf.Tensor, P: tf.Tensor) -> None:
-        self.A, self.m, self.P = A, self._grouped(m, A), P
-        self.mean = _ungrouped(self.m @ A)
+        self.A, self.P, self.mean = A, P, at_rows(m, A)
         if P.shape.rank == 2:
             self.squares = tf.square(A)
-            self.change = _ungrouped(self._grouped(P, A) @ self.squares)
+            self.change = at_rows(P, self.squares)
         else:
             self.PA = P @ A
             self.change = tf.reduce_sum(A * self.PA, 1)
 
-    @staticmethod
-    def _grouped(rows: tf.Tensor, A: tf.Tensor) -> tf.Tensor:
-        """[latents, ·] to [groups, latents of a group, ·]."""
-        return tf.expand_dims(rows, 0 if A.shape[0] == 1 else 1)
-
     def slope(self, of_mean: tf.Tensor) -> tf.Tensor:
         """The gradient in m."""
-        return _ungrouped(_outer(self._grouped(of_mean, self.A), self.A))
+        return _ungrouped(_outer(_grouped(of_mean, self.A), self.A))
 
     def curvature(self, of_variance: tf.Tensor) -> tf.Tensor:
         """G = 2·A diag(of_variance) Aᵀ, for each latent."""
@@ -102,18 +115,24 @@ class Marginals:
         lower = _lower(lambda i, j: _outer(_part(A, i, None), _part(A, i, j) * weights), A)
         return _mirrored(lower)
 
-    def pull_back(self, of_mean: tf.Tensor, of_variance: tf.Tensor) -> Pullback:
-        A, m, P = self.A, self.m, self.P
-        of_m, of_A = self.slope(of_mean), _inner(m, self._grouped(of_mean, A))
+    def pull_back(self, of_mean: tf.Tensor, of_variance: tf.Tensor, m: Any, G: Any = None) -> Pullback:
+        """At the mean m. G is `curvature(of_variance)`, if that is at hand."""
+        A, m, P = self.A, _grouped(m, self.A), self.P
+        of_m, of_A = self.slope(of_mean), _inner(m, _grouped(of_mean, A))
         if P.shape.rank == 2:
-            weights = self._grouped(2 * of_variance, A)
-            of_A += A * _inner(self._grouped(P, A), weights)
+            weights = _grouped(2 * of_variance, A)
+            of_A += A * _inner(_grouped(P, A), weights)
             phi = _lower(lambda i, j: _outer(_part(of_A, i, None), _part(A, i, j)), A)
             return Pullback(of_A, of_m, _ungrouped(_outer(weights, self.squares)), phi)
-        G = self.curvature(of_variance)
+        G = self.curvature(of_variance) if G is None else G
         of_A += by_group(self.PA * tf.expand_dims(2 * of_variance, 1), A)
         PG = _lower(lambda i, j: by_group(_outer(_part(P, i, None), _part(G, i, j)), A), A)
-        return Pullback(of_A, of_m, G, PG + _inner(m, self._grouped(of_m, A)))
+        return Pullback(of_A, of_m, G, PG + _inner(m, _grouped(of_m, A)))
+
+
+def at_rows(weights: tf.Tensor, A: tf.Tensor) -> tf.Tensor:
+    """[latents, N]: each latent's weighted sum of the rows of its group's A."""
+    return _ungrouped(_grouped(weights, A) @ A)
 
 
 def by_group(values: tf.Tensor, like: tf.Tensor) -> tf.Tensor:
@@ -137,7 +156,7 @@ def _marginals(whiten: bool, Kuu: tf.Tensor, Kuf: tf.Tensor, m: tf.Tensor, S: tf
     found = Marginals(factor.solve(Kuf), m, P)
 
     def gradient(of_mean: tf.Tensor, of_variance: tf.Tensor) -> list[tf.Tensor]:
-        of_A, of_m, G, phi = found.pull_back(of_mean, of_variance)
+        of_A, of_m, G, phi = found.pull_back(of_mean, of_variance, m)
         if S.shape.rank == 2:
             return [factor.gradient(phi), factor.back_solve(of_A), of_m, G * S]
         of_S = _lower(lambda i, j: _part(G, i, None, i, None) @ _part(S, i, None, i, j), S)
@@ -178,6 +197,11 @@ def _unwhitened(factor: Factor, m: Any, S: Any, of_m: Any, of_S: Any) -> tuple[A
     return phi, factor.back_solve(of_m[..., None])[..., 0], factor.back_solve(of_S)
 
 
+def inner_square(R: tf.Tensor) -> tf.Tensor:
+    """RᵀR for a lower triangular R."""
+    return _mirrored(_lower(lambda i, j: _inner(_part(R, i, None, i), _part(R, i, None, i, j)), R))
+
+
 def _less_identity(S: tf.Tensor) -> tf.Tensor:
     P = _mirrored(_lower(lambda i, j: _outer(_part(S, i, None, 0, j), _part(S, i, j, 0, j)), S))
     return tf.linalg.set_diag(P, tf.linalg.diag_part(P) - 1)
@@ -189,6 +213,11 @@ def _outer(A: tf.Tensor, B: tf.Tensor) -> tf.Tensor:
 
 def _inner(A: tf.Tensor, B: tf.Tensor) -> tf.Tensor:
     return tf.matmul(A, B, transpose_a=True)
+
+
+def _grouped(rows: tf.Tensor, A: tf.Tensor) -> tf.Tensor:
+    """[latents, ·] to [groups, latents of a group, ·]."""
+    return tf.expand_dims(rows, 0 if A.shape[0] == 1 else 1)
 
 
 def _ungrouped(values: tf.Tensor) -> tf.Tensor:
@@ -225,25 +254,3 @@ def _mirrored(lower: tf.Tensor) -> tf.Tensor:
 def _joined(top: tf.Tensor, below: tf.Tensor, corner: tf.Tensor) -> tf.Tensor:
     top = tf.pad(top, [[0, 0], [0, 0], [0, corner.shape[-1]]])
     return tf.concat([top, tf.concat([below, corner], 2)], 1)
-
-
-def _cholesky(K: tf.Tensor) -> tf.Tensor:
-    """By halves, since TensorFlow's own runs at a sixth of the speed of a matrix product."""
-    half = K.shape[-1] // 2
-    if half < 2 * MIN_HALF:
-        return tf.linalg.cholesky(K)
-    top = _cholesky(_part(K, 0, half, 0, half))
-    beside = tf.linalg.triangular_solve(top, _part(K, 0, half, half))
-    corner = _cholesky(_part(K, half, None, half) - _inner(beside, beside))
-    return _joined(top, tf.transpose(beside, [0, 2, 1]), corner)
-
-
-def _inverse_cholesky(K: tf.Tensor) -> tf.Tensor:
-    """L⁻¹ by halves, in less time than TensorFlow takes for L."""
-    half = K.shape[-1] // 2
-    if half < MIN_HALF:
-        return tf.linalg.triangular_solve(tf.linalg.cholesky(K), tf.eye(K.shape[-1], dtype=K.dtype))
-    top = _inverse_cholesky(_part(K, 0, half, 0, half))
-    below = _outer(_part(K, half, None, 0, half), top)
-    corner = _inverse_cholesky(_part(K, half, None, half) - _outer(below, below))
-    return _joined(top, -(corner @ (below @ top)), corner)

@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..inputs import Array
+from ..tensors import traced
 from .variables import Variables
 
 BETA_1, BETA_2 = 0.9, 0.99
@@ -33,7 +34,8 @@ class Adam:
         self, objective: Any, variables: Variables, dtype: tf.DType, state: State, X: Any, Y: Any
     ) -> None:
         self.objective, self.variables, self.dtype = objective, variables, dtype
-        self._traced = tf.function(self._steps, autograph=False).get_concrete_function(
+        self._traced = traced(
+            self._steps,
             tf.nest.map_structure(tf.TensorSpec.from_tensor, state),
             tf.TensorSpec([None, *X.shape], tf.float64),
             tf.TensorSpec([None, *Y.shape], tf.float64),

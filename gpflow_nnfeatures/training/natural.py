@@ -13,7 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..posteriors import lower_root
-from ..whitened import Factor
+from ..whitened import Factor, inner_square
 
 
 class Sites(NamedTuple):
@@ -74,7 +74,8 @@ class Form(NamedTuple):
     def spread(self, q: Q, factor: Factor | None) -> tuple[tf.Tensor, tf.Tensor]:
         """P = covariance − I, and the KL divergence from the prior."""
         root = self._root(q, factor)
-        covariance = tf.matmul(root, root, transpose_a=True)
+        is_lower = not self.depends_on_prior
+        covariance = inner_square(root) if is_lower else tf.matmul(root, root, transpose_a=True)
         excess = tf.linalg.diag_part(covariance) - 1
         log_dets = tf.math.log(tf.square(tf.linalg.diag_part(root)))
         kl = tf.reduce_sum(tf.square(q.mean) + tf.cast(excess - log_dets, tf.float64)) / 2

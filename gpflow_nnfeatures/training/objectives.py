@@ -12,7 +12,7 @@ from gpflow.models import SGPR, SVGP
 
 from ..kernels.bodies import Perceptron
 from ..models import FittedSVGP
-from ..whitened import Factor, Marginals, by_group
+from ..whitened import Factor, Marginals, at_rows, by_group
 from .latents import Cross, Latents
 from .natural import Form, Q, Sites
 
@@ -109,7 +109,13 @@ class OnePass:
         P, kl = self.form.spread(q, factor)
         found = Marginals(A, tf.cast(q.mean, dtype), P)
         expected = self.expectations(X, Y, found, diagonal, scale, seed, self.variables)
-        of_A, of_m, G, phi = found.pull_back(expected.of_mean, expected.of_variance)
+        of_mean, G = expected.of_mean, None
+        if gamma is not None:
+            sites = self.sites(found, expected)
+            (q, moves), G = self._stepped(q, sites, gamma, A, diagonal), sites.curvature
+            # The gradient at the new mean has less of the old one's lag behind the kernel.
+            of_mean += 2 * tf.minimum(expected.of_variance, 0) * moves
+        of_A, _, G, phi = found.pull_back(of_mean, expected.of_variance, tf.cast(q.mean, dtype), G)
 
         of_diagonal = tf.cast(by_group(expected.of_variance, diagonal), tf.float64)
         if factor is None:
@@ -131,10 +137,19 @@ class OnePass:
         )
         gradients = [_sum(terms, -1 / self.num_rows) for terms in parts]
         loss = (kl - log_prior - scale * tf.reduce_sum(expected.values)) / self.num_rows
-        if gamma is not None:
-            new = q.stepped(Sites(of_m, G, self._convex(found, expected)), gamma)
-            q = new if self.is_conjugate else _restrained(q, new, A, diagonal)
         return Step(loss, gradients, q)
+
+    def _stepped(self, q: Q, sites: Sites, gamma: Any, A: Any, diagonal: Any) -> tuple[Q, Any]:
+        """The next q, and how far that moves the latents' means at the batch's rows."""
+        new = q.stepped(sites, gamma)
+        step = new.mean - q.mean
+        moves = at_rows(tf.cast(step, A.dtype), A)
+        if self.is_conjugate:
+            return new, moves
+        # Newton's method overshoots, as on large counts. So f moves by at most its prior sd.
+        squares = tf.square(tf.cast(moves, tf.float64)) / (diagonal + MIN_VARIANCE)
+        share = tf.math.rsqrt(tf.maximum(tf.reduce_max(squares, 1, keepdims=True), 1))
+        return new._replace(mean=q.mean + share * step), tf.cast(share, A.dtype) * moves
 
     def values(self, q: Q, X: tf.Tensor, Y: tf.Tensor) -> tf.Tensor:
         """Each row's expected log likelihood, by products in the precision of q."""
@@ -194,14 +209,6 @@ def integrated(likelihood: Any, method: str, X: Any, mean: Any, var: Any, Y: Any
     shape = tf.concat([[NUM_DRAWS // 2], tf.shape(mean)], 0)
     draws = tf.cast(tf.random.stateless_normal(shape, [seed, 0]), tf.float64)
     return getattr(likelihood, f"_{method}")(X, mean, var, Y, tf.concat([draws, -draws], 0))
-
-
-def _restrained(old: Q, new: Q, A: tf.Tensor, diagonal: tf.Tensor) -> Q:
-    """Newton's method overshoots, as on large counts. So f moves by at most its prior sd."""
-    step = new.mean - old.mean
-    moves = tf.cast(tf.cast(step, A.dtype)[:, None] @ A, tf.float64)[:, 0]
-    largest = tf.reduce_max(tf.square(moves) / (diagonal + MIN_VARIANCE), 1, keepdims=True)
-    return new._replace(mean=old.mean + step * tf.math.rsqrt(tf.maximum(largest, 1)))
 
 
 def _sum(terms: Sequence[Any], factor: float) -> tf.Tensor | None:

@@ -23,7 +23,7 @@ from .variables import Variables
 FEW_ROWS = 2048
 SAMPLE_ROWS = 256
 QUARTER_SHARE = 0.3  # Of a budget.
-T = dict(r1=0.1, r2=0.05, r0=0.07, g=0.25, b=2, minb=512, dr=0.05, db=256, dg=0.1, tol=0.003, q=0.3)
+T = dict(r1=0.1, r2=0.1, r0=0.07, g=0.4, b=4, minb=512, dr=0.05, db=256, dg=0.1, tol=0.005, q=0.25, c=0, m=0)
 
 
 class Run:

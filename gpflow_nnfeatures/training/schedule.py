@@ -16,7 +16,7 @@ class Schedule:
     """It counts steps, and watches a loss that is measured now and then.
 
     :param tolerance: a fall of the loss that is too small to go on for, in nats for each row, from
-        the third quarter of the steps to the last.
+        the middle third of the steps to the last.
     :param min_steps: before these, a flat loss may be a saddle.
     :param decay: how long the rates decay, as a multiple of the steps before.
     """
@@ -34,10 +34,13 @@ class Schedule:
 
     def _is_flat(self) -> bool:
         steps, losses = np.transpose(self._losses)
-        quarters = np.ceil(4 * steps / self.steps)
-        third, last = losses[quarters == 3], losses[quarters == 4]
-        is_flat = len(third) > 0 and third.mean() - last.mean() < self.tolerance
-        return is_flat or self.steps >= MAX_STEPS
+        thirds = np.ceil(3 * steps / self.steps)
+        middle, last = losses[thirds == 2], losses[thirds == 3]
+        if min(len(middle), len(last)) < 3:
+            return False
+        # Differences of neighbours measure the noise, whatever the trend.
+        error = np.std(np.diff(np.r_[middle, last])) / np.sqrt(len(last))
+        return middle.mean() - last.mean() + error < self.tolerance or self.steps >= MAX_STEPS
 
     def shares(self, count: int, time_left: Array) -> Array:
         """The rates of the next steps as shares of the full ones, given the shares of time left."""
