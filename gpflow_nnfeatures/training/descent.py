@@ -1,6 +1,7 @@
 """The loop of `adam`'s steps: it keeps to the time, undoes bad rounds, and guards the precision."""
 
 import warnings
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from .variables import Variables
 
 MAX_ROUND, MAX_ROUND_ENTRIES = 25, 2**21
 MAX_UNDONE = 30
+ADAPTING_STEPS = 6
 PROBE_ROWS, FIRST_PROBE = 256, 100
 ROUNDING_TOLERANCE = 1e-3  # In nats for each row.
 
@@ -86,6 +88,8 @@ class Descent:
                     self._trace(tf.float64)
                     self._caution = 1.0
         self.safe = self.state
+        if self.held_out:
+            self._scored(self.state.values)
         self.log.converged = schedule.has_converged
 
     def finish(self) -> Q | None:
@@ -113,13 +117,12 @@ class Descent:
 
     def _round(self, shares: Array) -> bool:
         """Take a step for each share of the rates, and tell whether they were kept."""
-        batch, rate, gamma, warm_up = self.settings
+        _, rate, gamma, warm_up = self.settings
         count, start, rows, schedule = len(shares), self.log.now(), self.rows, self.schedule
         warmth = np.minimum((schedule.steps + np.arange(count)) / warm_up, 1)
         rates = (self._caution * shares)[:, None] * np.c_[rate * warmth, np.full(count, gamma)]
         try:
-            seed = int(rows.rng.integers(2**30))
-            state, losses = self._adam.run(self.state, *rows.batches(count, batch), rates, seed)
+            state, losses = self._steps(self.state, rates)
             is_good = _is_finite(losses, state.values, *state.q[:1])
         except tf.errors.InvalidArgumentError:  # A Cholesky or one of our checks has failed.
             is_good = False
@@ -135,14 +138,31 @@ class Descent:
         if count >= 10:
             self._best = min(self._best, float(np.median(losses)))
         loss, score = float(losses.mean()), np.nan
-        if self.held_out:
-            score = self.held_out.judge(state, self.variables, schedule.steps)
-            if not np.isnan(score):
-                schedule.observe(self.held_out.lowest)
-        else:
+        if not self.held_out:
             schedule.observe(loss)
+        elif (average := self.held_out.average(state.values, schedule.steps)) is not None:
+            score = self._scored(average)
         self.log.add(count, -loss * len(rows), score)
         return True
+
+    def _scored(self, values: tf.Tensor) -> float:
+        """The held-out NLPD at other values than the present ones, once q(u) has adapted to them."""
+        assert self.held_out
+        state, score = self.state._replace(values=values), np.nan
+        self.variables.assign(values)
+        with suppress(tf.errors.InvalidArgumentError):
+            if state.q:
+                rates = np.c_[np.zeros(ADAPTING_STEPS), 2 / (3 + np.arange(ADAPTING_STEPS))]
+                state = self._steps(state, self._caution * rates)[0]
+            score = self.held_out.score(state)
+        self.variables.assign(self.state.values)
+        if np.isfinite(score):
+            self.schedule.observe(score)
+        return score
+
+    def _steps(self, state: State, rates: Array) -> tuple[State, Array]:
+        batches = self.rows.batches(len(rates), self.settings.batch)
+        return self._adam.run(state, *batches, rates, int(self.rows.rng.integers(2**30)))
 
     def _rounding(self) -> float:
         """How much float32 changes the expected log likelihood of a row, relative to 1 + that."""

@@ -15,7 +15,6 @@ from ..batches import in_batches
 from ..inputs import Array
 from .adam import State
 from .objectives import OnePass, integrated, latent_moments
-from .variables import Variables
 
 MIN_ROWS, MAX_ROWS = 200, 4096
 FEWEST_TO_SPLIT = 25
@@ -48,7 +47,7 @@ class HeldOut:
         self.objective, self.X, self.Y = objective, tf.constant(X), tf.constant(Y)
         self.best: State | None = None
         self.lowest, self._noise = np.inf, np.nan
-        self._average: list[Any] = []
+        self._average: Any = 0.0
         self._rounds = self._next = 0
         likelihood = objective.model.likelihood
         noise = getattr(likelihood, "variance", None)
@@ -56,29 +55,20 @@ class HeldOut:
         self.sets_noise = is_gaussian and isinstance(noise, gpflow.Parameter) and noise.trainable
         self._predict = tf.function(self._predicted, autograph=False)
 
-    def judge(self, state: State, variables: Variables, steps: int) -> float:
-        """Add a state to the average. Now and then score that, and otherwise return NaN."""
+    def average(self, values: tf.Tensor, steps: int) -> tf.Tensor | None:
+        """Add these values to the average, and return that if it is time to score it."""
         self._rounds += 1
-        latest = [A.numpy() for A in (state.values, *state.q[:1])]
         weight = 10 / (self._rounds + 9)  # Over about the last tenth of the rounds.
-        pairs = zip(self._average or latest, latest, strict=True)
-        self._average = [old + weight * (new - old) for old, new in pairs]
+        self._average += weight * (values.numpy() - self._average)
         if steps < self._next:
-            return np.nan
-        self._next = int(1.05 * steps) + 20
-        values, *mean = map(tf.constant, self._average)
-        variables.assign(values)
-        q = state.q and state.q._replace(mean=mean[0]).cast(tf.float64)
-        score = self.score(state._replace(values=values, q=q))
-        variables.assign(state.values)
-        return score
+            return None
+        self._next = int(1.06 * steps) + 50
+        return tf.constant(self._average)
 
     def score(self, state: State) -> float:
         """Of a state whose values the model holds."""
-        try:
-            mean, variance, log_densities = (A.numpy() for A in self._predict(state.q))
-        except tf.errors.InvalidArgumentError:
-            return np.nan
+        q = state.q and state.q.cast(tf.float64)
+        mean, variance, log_densities = (A.numpy() for A in self._predict(q))
         noise, score = np.nan, -float(log_densities.mean())
         if self.sets_noise and np.isfinite(score):
             noise, score = _best_noise(np.square(mean - self.Y.numpy()), variance)

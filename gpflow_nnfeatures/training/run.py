@@ -22,8 +22,10 @@ from .variables import Variables
 
 FEW_ROWS = 2048
 SAMPLE_ROWS = 256
-QUARTER_SHARE = 0.3  # Of a budget.
-T = dict(r1=0.1, r2=0.1, r0=0.07, g=0.4, b=4, minb=512, dr=0.05, db=256, dg=0.1, tol=0.005, q=0.25, c=0, m=0)
+QUARTER_SHARE = 0.25  # Of a budget.
+RATE, RESUMED_RATE, NETWORK_RATE, GAMMA = 0.1, 0.05, 0.04, 0.4
+ROWS_PER_FEATURE, MIN_BATCH, MAX_BATCH = 4, 512, 4096
+TOLERANCE = 0.005  # In nats for each row.
 
 
 class Run:
@@ -109,20 +111,23 @@ class Run:
         return elbo
 
     def _descend(self) -> None:
-        log, rate = self.log, T["r0"] if self.is_fresh else T["r2"]
-        if self.is_natural and self.is_fresh and self.validation is None:
+        if self.is_natural and self.is_fresh and not (self.validation or self.is_network):
             quarter = Quarter.of(self.model, self.rows.at(slice(SAMPLE_ROWS))[0])
             if quarter:
-                tracing, rate = self._descend_on(quarter), T["r2"]
-                if log.now() + 2 * tracing > (1 - MAX_SHARE) * log.budget:
+                tracing = self._descend_on(quarter)
+                if self.log.now() + 2 * tracing > (1 - MAX_SHARE) * self.log.budget:
                     return
         objective = self._objective(self.model, len(self.rows))
-        held_out = None if self.validation is None else HeldOut(objective, *self.validation)
-        descent = self._descent(objective, self.q, rate, held_out)
+        held_out = HeldOut(objective, *self.validation) if self.validation else None
+        settings = self._settings(objective)
+        # Smaller gains are worth waiting for if the user has set time aside, or if steps are exact.
+        is_patient = np.isfinite(self.log.budget) or settings.batch == len(self.rows)
+        schedule = Schedule(TOLERANCE / (5 if is_patient else 1), 1500 if held_out else 300, 1.0)
+        descent = Descent(objective, self.rows, self.q, settings, schedule, self.log, held_out)
         try:
             if held_out and not self.is_fresh:
                 held_out.score(descent.state)
-            descent.run(log.budget, self.last_pass)
+            descent.run(self.log.budget, self.last_pass)
         finally:
             self.q = descent.finish()
             if held_out:
@@ -130,27 +135,21 @@ class Run:
 
     def _descend_on(self, quarter: Quarter) -> float:
         """The first stage. It returns the seconds that tracing took."""
-        size, rows, log = int(quarter.is_kept.sum()), self.rows, self.log
+        rows, log, sample = self.rows, self.log, None
         objective = self._objective(quarter.model, len(rows))
-        descent = self._descent(objective, Q.prior(objective.latents.count, size), T["r1"])
-        descent.schedule = Schedule(0.02, 200, 0.2)
-        sample = None
+        q = Q.prior(objective.latents.count, objective.latents.size)
+        schedule = Schedule(4 * TOLERANCE, 300, 0.3)
+        descent = Descent(objective, rows, q, self._settings(objective), schedule, log)
         try:
-            descent.run(log.now() + T["q"] * (log.budget - log.now()), None)
+            descent.run(log.now() + QUARTER_SHARE * (log.budget - log.now()), None)
             sample = rows.at(slice(20 * len(quarter.is_kept)))[0]
         finally:
             self.q = quarter.join(descent.finish(), sample, rows.rng)
         log.converged = False
         return descent.tracing_seconds
 
-    def _descent(self, objective: Any, q: Any, rate: float, held_out: Any = None) -> Descent:
+    def _settings(self, objective: Any) -> Settings:
         size = objective.latents.size if self.is_natural else self.model.q_mu.shape[0]
-        batch, gamma = max(T["minb"], int(T["b"] * size)), T["g"]
-        tolerance = T["tol"] if np.isinf(self.log.budget) else T["tol"] / 5
-        schedule = Schedule(tolerance / (10 if batch >= len(self.rows) else 1), 300, 1.0)
-        if self.is_network:
-            batch, rate, gamma = max(T["db"], 2 * size), T["dr"], T["dg"]
-        if held_out:
-            schedule = Schedule(tolerance, 1500, 0.5)
-        settings = Settings(min(batch, len(self.rows)), rate, gamma, 5 if objective.is_conjugate else 20)
-        return Descent(objective, self.rows, q, settings, schedule, self.log, held_out)
+        batch = min(max(ROWS_PER_FEATURE * size, MIN_BATCH), MAX_BATCH, len(self.rows))
+        rate = NETWORK_RATE if self.is_network else RATE if self.is_fresh else RESUMED_RATE
+        return Settings(batch, rate, GAMMA, 5 if objective.is_conjugate else 20)
