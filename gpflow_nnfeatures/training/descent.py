@@ -13,7 +13,6 @@ from .held_out import HeldOut
 from .history import Log
 from .last_pass import LastPass
 from .natural import Q
-from .objectives import OnePass
 from .rows import Rows
 from .schedule import Schedule
 from .variables import Variables
@@ -31,6 +30,8 @@ class Settings(NamedTuple):
     gamma: float
     warm_up: int
     """The steps over which Adam's rate rises, while q(u) catches up with the data."""
+    is_large: bool
+    """Whether the products are large enough to gain from float32."""
 
 
 class Descent:
@@ -59,7 +60,8 @@ class Descent:
         """Until convergence, or until there is just time before `deadline` for any `last_pass`."""
         if self.log.now() >= deadline:
             return
-        self._trace(tf.float32 if self._rounding() < ROUNDING_TOLERANCE else tf.float64)
+        is_safe = self.settings.is_large and self._rounding() < ROUNDING_TOLERANCE
+        self._trace(tf.float32 if is_safe else tf.float64)
         start, next_probe, schedule = self.log.now(), FIRST_PROBE, self.schedule
         while not schedule.has_converged:
             now, per_row = self.log.now(), self.step_seconds / self.settings.batch
@@ -117,7 +119,7 @@ class Descent:
 
     def _round(self, shares: Array) -> bool:
         """Take a step for each share of the rates, and tell whether they were kept."""
-        _, rate, gamma, warm_up = self.settings
+        _, rate, gamma, warm_up, _ = self.settings
         count, start, rows, schedule = len(shares), self.log.now(), self.rows, self.schedule
         warmth = np.minimum((schedule.steps + np.arange(count)) / warm_up, 1)
         rates = (self._caution * shares)[:, None] * np.c_[rate * warmth, np.full(count, gamma)]
@@ -166,8 +168,6 @@ class Descent:
 
     def _rounding(self) -> float:
         """How much float32 changes the expected log likelihood of a row, relative to 1 + that."""
-        if not isinstance(self.objective, OnePass):
-            return np.inf
         X, Y = map(tf.constant, self.rows.at(slice(PROBE_ROWS)))
         try:
             exact, rounded = (

@@ -9,7 +9,7 @@ from gpflow.models import SVGP
 
 from .history import Log
 from .natural import Q, Sites
-from .objectives import OnePass, Prior
+from .objectives import OnePass, Prior, as_targets
 from .rows import Rows
 
 BATCH_ENTRIES = 2**20
@@ -102,7 +102,8 @@ class LastPass:
         model = self.objective.model
         if not isinstance(model, SVGP):
             return float(model.maximum_log_likelihood_objective())
-        total = sum(len(X) * float(model.elbo((X, Y))) for _, X, Y in self._batches(deadline))
+        batches = ((X, as_targets(model.likelihood, Y)) for _, X, Y in self._batches(deadline))
+        total = sum(len(batch[0]) * float(model.elbo(batch)) for batch in batches)
         return total / self.count
 
     def _batches(self, deadline: float) -> Any:

@@ -38,7 +38,7 @@ class Plain:
     def step(self, q: Any, X: Any, Y: Any, gamma: Any, seed: Any, dtype: tf.DType) -> Step:
         with tf.GradientTape() as tape:
             if isinstance(self.model, SVGP):
-                loss = self.model.training_loss((X, Y)) / self.num_rows
+                loss = self.model.training_loss((X, as_targets(self.model.likelihood, Y))) / self.num_rows
             else:
                 loss = self.model.training_loss() / self.num_rows
         return Step(loss, tape.gradient(loss, self.variables), q)
@@ -200,11 +200,16 @@ def latent_moments(found: Marginals, diagonal: tf.Tensor) -> list[tf.Tensor]:
     return [tf.cast(found.mean, tf.float64), tf.maximum(variance, MIN_VARIANCE)]
 
 
+def as_targets(likelihood: Any, Y: tf.Tensor) -> tf.Tensor:
+    """Of GPflow's likelihoods, Softmax alone takes no floats."""
+    return tf.cast(Y, tf.int32) if isinstance(likelihood, stock.Softmax) else Y
+
+
 def integrated(likelihood: Any, method: str, X: Any, mean: Any, var: Any, Y: Any, seed: Any) -> Any:
     """A likelihood's integral over f. Any Monte Carlo draws follow from `seed` alone."""
     if not isinstance(likelihood, stock.MonteCarloLikelihood):
         return getattr(likelihood, method)(X, mean, var, Y)
-    likelihood = copy.copy(likelihood)
+    likelihood, Y = copy.copy(likelihood), as_targets(likelihood, Y)
     likelihood.__dict__["num_monte_carlo_points"] = NUM_DRAWS
     shape = tf.concat([[NUM_DRAWS // 2], tf.shape(mean)], 0)
     draws = tf.cast(tf.random.stateless_normal(shape, [seed, 0]), tf.float64)

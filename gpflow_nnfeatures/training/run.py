@@ -14,7 +14,7 @@ from .held_out import HeldOut, can_overfit, is_held_out
 from .history import Log
 from .last_pass import MAX_SHARE, LastPass, check_finite
 from .natural import Q
-from .objectives import OnePass, Plain
+from .objectives import OnePass, Plain, as_targets
 from .rows import Rows
 from .schedule import Schedule
 from .stages import Quarter
@@ -25,6 +25,7 @@ SAMPLE_ROWS = 256
 QUARTER_SHARE = 0.25  # Of a budget.
 RATE, RESUMED_RATE, NETWORK_RATE, GAMMA = 0.1, 0.05, 0.04, 0.4
 ROWS_PER_FEATURE, MIN_BATCH, MAX_BATCH = 4, 512, 4096
+MIN_FLOAT32_FEATURES = 48
 TOLERANCE = 0.005  # In nats for each row.
 
 
@@ -66,7 +67,7 @@ class Run:
         X, Y = map(tf.constant, self.rows.at(slice(SAMPLE_ROWS)))
         objective = self.objective
         if not self.is_natural:
-            loss = self.model.training_loss(*[(X, Y)] * isinstance(self.model, SVGP))
+            loss = self.model.training_loss(*[(X, as_targets(self.model.likelihood, Y))] * isinstance(self.model, SVGP))
             return check_finite(loss[None], [0])
         self.q = Q.prior(objective.latents.count, objective.latents.size)
         if objective.holds_q and not self.is_fresh:
@@ -122,7 +123,8 @@ class Run:
         settings = self._settings(objective)
         # Smaller gains are worth waiting for if the user has set time aside, or if steps are exact.
         is_patient = np.isfinite(self.log.budget) or settings.batch == len(self.rows)
-        schedule = Schedule(TOLERANCE / (5 if is_patient else 1), 1500 if held_out else 300, 1.0)
+        tolerance, decay = (TOLERANCE / 5, 2.0) if is_patient else (TOLERANCE, 1.0)
+        schedule = Schedule(tolerance, 1500 if held_out else 300, decay)
         descent = Descent(objective, self.rows, self.q, settings, schedule, self.log, held_out)
         try:
             if held_out and not self.is_fresh:
@@ -152,4 +154,5 @@ class Run:
         size = objective.latents.size if self.is_natural else self.model.q_mu.shape[0]
         batch = min(max(ROWS_PER_FEATURE * size, MIN_BATCH), MAX_BATCH, len(self.rows))
         rate = NETWORK_RATE if self.is_network else RATE if self.is_fresh else RESUMED_RATE
-        return Settings(batch, rate, GAMMA, 5 if objective.is_conjugate else 20)
+        is_large = self.is_natural and (self.is_network or size >= MIN_FLOAT32_FEATURES)
+        return Settings(batch, rate, GAMMA, 5 if objective.is_conjugate else 20, is_large)

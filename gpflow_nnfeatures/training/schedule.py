@@ -9,38 +9,35 @@ import numpy as np
 
 from ..inputs import Array
 
-MAX_STEPS = 200_000
+PATIENCE = 1.25  # Noise can hide a fall, so the loss must stay flat while the steps grow by this.
 
 
 class Schedule:
     """It counts steps, and watches a loss that is measured now and then.
 
     :param tolerance: a fall of the loss that is too small to go on for, in nats for each row, from
-        the middle third of the steps to the last.
+        the middle third of the steps to the last. Past 1,000 steps it grows in proportion, so
+        that a crawl along a ridge ends.
     :param min_steps: before these, a flat loss may be a saddle.
     :param decay: how long the rates decay, as a multiple of the steps before.
     """
 
     def __init__(self, tolerance: float, min_steps: int, decay: float) -> None:
         self.tolerance, self.min_steps, self.decay = tolerance, min_steps, decay
-        self.steps = 0
+        self.steps = self._fell_at = 0
         self.flat_since: int | None = None
         self._losses: list[tuple[int, float]] = []
 
     def observe(self, loss: float) -> None:
         self._losses.append((self.steps, loss))
-        if self.flat_since is None and self.steps >= self.min_steps and self._is_flat():
-            self.flat_since = self.steps
-
-    def _is_flat(self) -> bool:
         steps, losses = np.transpose(self._losses)
         thirds = np.ceil(3 * steps / self.steps)
         middle, last = losses[thirds == 2], losses[thirds == 3]
-        if min(len(middle), len(last)) < 3:
-            return False
-        # Differences of neighbours measure the noise, whatever the trend.
-        error = np.std(np.diff(np.r_[middle, last])) / np.sqrt(len(last))
-        return middle.mean() - last.mean() + error < self.tolerance or self.steps >= MAX_STEPS
+        tolerance = self.tolerance * max(self.steps / 1000, 1)
+        if not len(middle) or middle.mean() - last.mean() > tolerance:
+            self._fell_at = self.steps
+        if self.flat_since is None and self.steps >= max(self.min_steps, PATIENCE * self._fell_at):
+            self.flat_since = self.steps
 
     def shares(self, count: int, time_left: Array) -> Array:
         """The rates of the next steps as shares of the full ones, given the shares of time left."""
