@@ -115,7 +115,9 @@ class Marginals:
         lower = _lower(lambda i, j: _outer(_part(A, i, None), _part(A, i, j) * weights), A)
         return _mirrored(lower)
 
-    def pull_back(self, of_mean: tf.Tensor, of_variance: tf.Tensor, m: Any, G: Any = None) -> Pullback:
+    def pull_back(
+        self, of_mean: tf.Tensor, of_variance: tf.Tensor, m: Any, G: Any = None
+    ) -> Pullback:
         """At the mean m. G is `curvature(of_variance)`, if that is at hand."""
         A, m, P = self.A, _grouped(m, self.A), self.P
         of_m, of_A = self.slope(of_mean), _inner(m, _grouped(of_mean, A))

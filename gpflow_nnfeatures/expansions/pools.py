@@ -65,7 +65,12 @@ def units_of(kernel: Kernel, W: tf.Tensor) -> Units:
     if isinstance(kernel, gpflow.kernels.Sum) and not changes(kernel):
         return _SummedUnits(kernel, W)
     is_product = isinstance(kernel, gpflow.kernels.Product) and not changes(kernel)
-    if is_product and is_small and len(kernel.kernels) > 1 and any(map(radial.shape_of, kernel.kernels)):
+    if (
+        is_product
+        and is_small
+        and len(kernel.kernels) > 1
+        and any(map(radial.shape_of, kernel.kernels))
+    ):
         return _MultipliedUnits(kernel, W)
     return _CalledUnits(kernel, W)
 

@@ -122,7 +122,9 @@ class RadialUnits:
         values, _ = self.shape.function(tf.matmul(self.left, self.right, transpose_b=True))
         return values * (self.amplitudes[:, :, None] * self.amplitudes[:, None])
 
-    def at_rows(self, weights: tf.Tensor, X: tf.Tensor, dtype: tf.DType, factors: Sequence[tf.Tensor] = ()) -> tf.Tensor:
+    def at_rows(
+        self, weights: tf.Tensor, X: tf.Tensor, dtype: tf.DType, factors: Sequence[tf.Tensor] = ()
+    ) -> tf.Tensor:
         """Each member's values may be multiplied by one of `factors`, as [M, N]."""
         e, amplitudes = self._embed(X)
         return self._sums(weights, self._augmented(e), amplitudes, dtype, *factors)
@@ -132,7 +134,12 @@ class RadialUnits:
         return self._sums(weights, right, tf.reshape(self.amplitudes[:, members], [-1]), tf.float64)
 
     def _sums(
-        self, weights: tf.Tensor, right: tf.Tensor, amplitudes: tf.Tensor, dtype: tf.DType, *factors: tf.Tensor
+        self,
+        weights: tf.Tensor,
+        right: tf.Tensor,
+        amplitudes: tf.Tensor,
+        dtype: tf.DType,
+        *factors: tf.Tensor,
     ) -> tf.Tensor:
         count = weights.shape[1]
         left, weights = self.left[:, :count], weights * self.amplitudes[:, :count]

@@ -64,7 +64,9 @@ class Adam:
 
         count = tf.shape(rates)[0]
         start = 0, state, tf.TensorArray(tf.float64, count, element_shape=[])
-        _, state, losses = tf.while_loop(lambda i, *_: i < count, step, start, parallel_iterations=1)
+        _, state, losses = tf.while_loop(
+            lambda i, *_: i < count, step, start, parallel_iterations=1
+        )
         return state, losses.stack()
 
     def _moved(self, state: State, gradient: tf.Tensor, rate: tf.Tensor) -> State:

@@ -93,7 +93,9 @@ class LastPass:
             if is_strict:
                 check_finite(expected.values, self.rows.order[start:])
             terms = tf.reduce_sum(expected.values), *objective.sites(found, expected)
-            sums = terms if sums is None else [_added(*pair) for pair in zip(sums, terms, strict=True)]
+            sums = (
+                terms if sums is None else [_added(*pair) for pair in zip(sums, terms, strict=True)]
+            )
         scale = len(self.rows) / self.count
         total, *sites = (None if A is None else scale * A for A in sums or ())
         return Sweep(float(total), Sites(*sites))  # type: ignore[arg-type]

@@ -38,7 +38,10 @@ class Plain:
     def step(self, q: Any, X: Any, Y: Any, gamma: Any, seed: Any, dtype: tf.DType) -> Step:
         with tf.GradientTape() as tape:
             if isinstance(self.model, SVGP):
-                loss = self.model.training_loss((X, as_targets(self.model.likelihood, Y))) / self.num_rows
+                loss = (
+                    self.model.training_loss((X, as_targets(self.model.likelihood, Y)))
+                    / self.num_rows
+                )
             else:
                 loss = self.model.training_loss() / self.num_rows
         return Step(loss, tape.gradient(loss, self.variables), q)

@@ -20,10 +20,11 @@ from .schedule import Schedule
 from .stages import Quarter
 from .variables import Variables
 
-FEW_ROWS = 2048
+FEW_ROWS, FEW_ENTRIES = 2048, 2**18
 SAMPLE_ROWS = 256
 QUARTER_SHARE = 0.25  # Of a budget.
-RATE, RESUMED_RATE, NETWORK_RATE, GAMMA = 0.1, 0.05, 0.04, 0.4
+RATE, RESUMED_RATE, NETWORK_RATE = 0.1, 0.05, 0.04
+GAMMA, FULL_BATCH_GAMMA = 0.4, 0.6
 ROWS_PER_FEATURE, MIN_BATCH, MAX_BATCH = 4, 512, 4096
 MIN_FLOAT32_FEATURES = 48
 TOLERANCE = 0.005  # In nats for each row.
@@ -51,13 +52,16 @@ class Run:
         self.q: Any = None
         is_random = isinstance(model.likelihood, MonteCarloLikelihood)
         is_exact = self.objective.is_conjugate or not (self.is_natural or is_random)
-        self.takes_lbfgs = not takes_batches or (
-            is_exact and len(X) <= FEW_ROWS and validation is None
+        is_few = len(X) <= FEW_ROWS or (
+            self.is_natural and len(X) * self.objective.latents.size <= FEW_ENTRIES
         )
+        self.takes_lbfgs = not takes_batches or (is_exact and is_few and validation is None)
         if isinstance(model, SVGP):
             self.is_fresh = not np.any(model.q_mu)
         else:
-            self.is_fresh = getattr(getattr(model, "inducing_variable", None), "are_as_started", False)
+            self.is_fresh = getattr(
+                getattr(model, "inducing_variable", None), "are_as_started", False
+            )
 
     def _objective(self, model: Any, num_rows: int) -> Any:
         return OnePass(model, num_rows) if self.is_natural else Plain(model, num_rows)
@@ -67,7 +71,9 @@ class Run:
         X, Y = map(tf.constant, self.rows.at(slice(SAMPLE_ROWS)))
         objective = self.objective
         if not self.is_natural:
-            loss = self.model.training_loss(*[(X, as_targets(self.model.likelihood, Y))] * isinstance(self.model, SVGP))
+            loss = self.model.training_loss(
+                *[(X, as_targets(self.model.likelihood, Y))] * isinstance(self.model, SVGP)
+            )
             return check_finite(loss[None], [0])
         self.q = Q.prior(objective.latents.count, objective.latents.size)
         if objective.holds_q and not self.is_fresh:
@@ -121,8 +127,8 @@ class Run:
         objective = self._objective(self.model, len(self.rows))
         held_out = HeldOut(objective, *self.validation) if self.validation else None
         settings = self._settings(objective)
-        # Smaller gains are worth waiting for if the user has set time aside, or if steps are exact.
-        is_patient = np.isfinite(self.log.budget) or settings.batch == len(self.rows)
+        # Smaller gains are worth waiting for if the user has set time aside.
+        is_patient = np.isfinite(self.log.budget)
         tolerance, decay = (TOLERANCE / 5, 2.0) if is_patient else (TOLERANCE, 1.0)
         schedule = Schedule(tolerance, 1500 if held_out else 300, decay)
         descent = Descent(objective, self.rows, self.q, settings, schedule, self.log, held_out)
@@ -154,5 +160,7 @@ class Run:
         size = objective.latents.size if self.is_natural else self.model.q_mu.shape[0]
         batch = min(max(ROWS_PER_FEATURE * size, MIN_BATCH), MAX_BATCH, len(self.rows))
         rate = NETWORK_RATE if self.is_network else RATE if self.is_fresh else RESUMED_RATE
+        # Without the noise of batches to average out, q(u) can follow the kernel more closely.
+        gamma = FULL_BATCH_GAMMA if batch == len(self.rows) else GAMMA
         is_large = self.is_natural and (self.is_network or size >= MIN_FLOAT32_FEATURES)
-        return Settings(batch, rate, GAMMA, 5 if objective.is_conjugate else 20, is_large)
+        return Settings(batch, rate, gamma, 5 if objective.is_conjugate else 20, is_large)

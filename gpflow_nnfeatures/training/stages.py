@@ -31,12 +31,16 @@ class Quarter:
         self.whole, features = whole, whole.inducing_variable
         self.is_kept = np.arange(int(features.num_inducing)) % STRIDE == 0
         self.is_own_row = np.repeat(self.is_kept, getattr(features, "pool_size", 1))
-        self.names = [name for name in ("Z", "W", "mixing") if getattr(features, name, None) is not None]
+        self.names = [
+            name for name in ("Z", "W", "mixing") if getattr(features, name, None) is not None
+        ]
         # Through `__dict__`, since a shallow copy shares the original's checkpoint entries.
         self.features, self.model = copy.copy(features), copy.copy(whole)
         for name in self.names:
             parameter = getattr(features, name)
-            vars(self.features)[name] = parameter_like(parameter, parameter.numpy()[self.is_own_row])
+            vars(self.features)[name] = parameter_like(
+                parameter, parameter.numpy()[self.is_own_row]
+            )
         vars(self.model)["inducing_variable"] = self.features
 
     @classmethod
