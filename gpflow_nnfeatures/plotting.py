@@ -19,6 +19,7 @@ from .kernels.fourier.kernel import QuadratureKernel
 from .models import on_matrices
 from .quadrature import Rule
 from .streaming.additive import TermPosterior, kernel_of, predict_terms, rows_of
+from .training import History
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,6 +28,7 @@ __all__ = [
     "plot_activations",
     "plot_calibration",
     "plot_fit",
+    "plot_history",
     "plot_nodes",
     "plot_spectrum",
     "plot_terms",
@@ -264,6 +266,26 @@ def _draw_term(ax: "Axes", term: TermPosterior, x: Array, names: list[str]) -> N
     else:
         ax.plot(x[0], term.mean, ".", markersize=2)
         ax.set(ylabel=f"effect, with {', '.join(names[1:])}")
+
+
+def plot_history(history: History, ax: "Axes | None" = None) -> "Axes":
+    """The ELBO against time in a call of `fit`, and the NLPD of any held-out rows.
+
+    :param history: what `fit` returned.
+    :param ax: Matplotlib axes to draw on.
+    :return: the axes.
+    """
+    ax = _axes(ax, xlabel="seconds", ylabel="ELBO")
+    ax.plot(history.seconds, history.elbo)
+    # The first steps gain so much that they would flatten the rest.
+    later = history.elbo[len(history.elbo) // 5 :]
+    if len(later) and np.ptp(later):
+        ax.set_ylim(later.min() - np.ptp(later), later.max() + np.ptp(later) / 10)
+    if (is_scored := np.isfinite(history.held_out)).any():
+        right: Any = ax.twinx()
+        right.plot(history.seconds[is_scored], history.held_out[is_scored], ".-C1")
+        right.set_ylabel("held-out NLPD", color="C1")
+    return ax
 
 
 def plot_calibration(model: GPModel, X: Any, Y: Any, ax: "Axes | None" = None) -> "Axes":

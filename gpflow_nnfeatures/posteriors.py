@@ -7,6 +7,7 @@ short cut in `whitened`.
 from typing import Any
 
 import gpflow
+import numpy as np
 import tensorflow as tf
 from check_shapes import inherit_check_shapes
 from gpflow.base import MeanAndVariance, TensorType
@@ -43,6 +44,7 @@ class BatchedPosterior(BasePosterior):
         # In a graph the rows are a training batch, and a loop would only slow their gradient.
         if full_cov or not tf.executing_eagerly() or len(getattr(X, "shape", ())) != 2:
             return predict(X, full_cov, outputs)
+        X = X if isinstance(X, np.ndarray) else as_tensor(X)
         return in_batches(lambda rows: predict(rows, full_cov, outputs), X, size=BATCH_ROWS)
 
 

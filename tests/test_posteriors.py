@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from gpflow.covariances import Kuu
+from gpflow.inducing_variables import InducingVariables
 from gpflow.kullback_leiblers import gauss_kl, prior_kl
 from gpflow.posteriors import (
     IndependentPosteriorSingleOutput,
@@ -12,6 +13,7 @@ from gpflow.posteriors import (
     get_posterior_class,
 )
 
+from gpflow_nnfeatures import posteriors
 from gpflow_nnfeatures.posteriors import DensePosterior
 from tests.contract import regression_data
 from tests.pairs import FAMILIES, Pair
@@ -62,26 +64,53 @@ def test_a_stock_svgp_does_no_cholesky(pair, whiten):
     assert not operations & {"Cholesky", "MatrixTriangularSolve"}
 
 
+@pytest.mark.parametrize("is_diagonal", [False, True])
+@pytest.mark.parametrize("whiten", [False, True])
 @pytest.mark.parametrize(
     ("size", "latents", "lengthscale"), [(5, 1, 0.5), (131, 3, 0.1), (259, 1, 0.1), (259, 2, 30.0)]
 )
-def test_the_written_gradient_is_that_of_gpflows_own_code(size, latents, lengthscale):
+def test_the_written_gradient_is_that_of_gpflows_own_code(
+    size, latents, lengthscale, whiten, is_diagonal
+):
     """The last Kuu is nearly all jitter."""
     X, rng = tf.Variable(regression_data(300, 2)[0]), np.random.default_rng(0)
     kernel = gpflow.kernels.SquaredExponential(2.0, lengthscale)
     features = FAMILIES["learned"](X.numpy(), kernel, size)
     q_mu = tf.Variable(rng.standard_normal((size, latents)))
-    q_sqrt = tf.Variable(rng.uniform(-1, 1, (latents, size, size)) / size)
+    shape = (size, latents) if is_diagonal else (latents, size, size)
+    q_sqrt = tf.Variable(rng.uniform(-1, 1, shape) / size)
     variables = [X, q_mu, q_sqrt, *kernel.trainable_variables, *features.trainable_variables]
 
-    def results(make):
+    def results(make, kl):
         with tf.GradientTape() as tape:
-            posterior = make(kernel, features, q_mu, q_sqrt, True, precompute_cache=None)
+            posterior = make(kernel, features, q_mu, q_sqrt, whiten, precompute_cache=None)
             mean, variance = posterior.fused_predict_f(X)
             loss = tf.reduce_sum(tf.sin(mean) * variance + tf.math.log(variance))
-        return [mean, variance, *tape.gradient(loss, variables)]
+        with tf.GradientTape() as other:
+            divergence = 3 * kl(features, kernel, q_mu, q_sqrt, whiten=whiten)
+        of_kl = other.gradient(divergence, variables, unconnected_gradients="zero")
+        return [mean, variance, divergence, *tape.gradient(loss, variables), *of_kl]
 
     assert get_posterior_class(kernel, features) is DensePosterior
-    ours, theirs = results(create_posterior), results(IndependentPosteriorSingleOutput)
+    ours = results(create_posterior, prior_kl)
+    stock_kl = prior_kl.dispatch(InducingVariables, gpflow.kernels.Kernel, object, object)
+    theirs = results(IndependentPosteriorSingleOutput, stock_kl)
     for found, true in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(found, true, rtol=0, atol=1e-6 * np.abs(true).max())
+        np.testing.assert_allclose(found, true, rtol=0, atol=1e-6 * np.abs(true).max() + 1e-12)
+
+
+def test_many_rows_are_predicted_in_batches(monkeypatch):
+    X, Y = regression_data(50, 2)
+    features, kernel = Pair("learned", "se").build(X, 6)
+    model = gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features, q_mu=Y[:6])
+    whole, sizes, evaluate = model.predict_f(X), [], type(features).evaluate
+
+    def counted(self, kernel, rows):
+        sizes.append(len(rows))
+        return evaluate(self, kernel, rows)
+
+    monkeypatch.setattr(posteriors, "BATCH_ROWS", 16)
+    monkeypatch.setattr(type(features), "evaluate", counted)
+    for predictor in (model, model.posterior()):
+        np.testing.assert_allclose(predictor.predict_f(X), whole, atol=1e-9)
+    assert sizes == 2 * [16, 16, 16, 2]

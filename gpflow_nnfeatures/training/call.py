@@ -9,7 +9,7 @@ from gpflow.models import SVGP, GPModel
 from threadpoolctl import threadpool_limits
 
 from ..inputs import Seed
-from .checks import checked_rows, set_num_data, training_rows
+from .checks import checked_rows, set_num_data, training_rows, warn_of_frozen_q
 from .history import History, Log
 from .run import Run
 
@@ -64,6 +64,7 @@ def fit(
         run = Run(view, X, Y, validation, seed, log)
         run.check_start()
         if isinstance(model, SVGP):
+            warn_of_frozen_q(model)
             set_num_data(model, len(X))
             view.num_data = model.num_data
         return log.history(run.train())

@@ -10,6 +10,7 @@ from gpflow import likelihoods as stock
 from gpflow.models import SVGP
 from gpflow.models.training_mixins import InternalDataTrainingLossMixin
 
+from ..batches import in_batches
 from ..inputs import Array, as_data, as_pair, check_entries
 from ..models import on_matrices
 from ..tensors import require_float64
@@ -120,6 +121,32 @@ def _support(likelihood: Any, Y: Array) -> tuple[Array, str]:
     if isinstance(likelihood, stock.Beta):
         return (Y >= 0) & (Y <= 1), "values from 0 to 1"
     return np.ones(Y.shape, bool), "any number"
+
+
+def doubtful_rows(model: Any, X: Array, Y: Array) -> Array:
+    """The places of some rows that may lie outside the support of a likelihood that we do not know."""
+    likelihood = model.likelihood
+    is_known = type(likelihood).__module__.startswith("gpflow")
+    if is_known or isinstance(likelihood, stock.MonteCarloLikelihood | stock.SwitchedLikelihood):
+        return np.zeros(0, int)
+
+    def is_bad(X: Array, Y: Array) -> tf.Tensor:
+        ones = tf.ones([len(X), likelihood.latent_dim or Y.shape[1]], tf.float64)
+        values = likelihood.variational_expectations(
+            tf.constant(X), ones, ones / 100, tf.constant(Y)
+        )
+        return ~tf.math.is_finite(values)
+
+    return np.flatnonzero(in_batches(is_bad, X, Y, size=4096))[:8]
+
+
+def warn_of_frozen_q(model: Any) -> None:
+    if not getattr(model.q_mu, "trainable", False) and not np.any(model.q_mu):
+        warnings.warn(
+            "q_mu is frozen at zero, so the model cannot learn the data. fit takes its own natural "
+            "gradients: call gpflow.set_trainable([model.q_mu, model.q_sqrt], True) first.",
+            stacklevel=3,
+        )
 
 
 def set_num_data(model: Any, count: int) -> None:

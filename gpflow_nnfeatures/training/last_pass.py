@@ -26,11 +26,11 @@ class Sweep(NamedTuple):
 
 
 class LastPass:
-    """Passes over `rows`. Once one has run out of time, the later ones stop at the same row."""
+    """Passes over `rows`. If the first runs out of time, the later ones stop at the same row."""
 
     def __init__(self, objective: Any, rows: Rows, log: Log) -> None:
         self.objective, self.rows, self.log, self.count = objective, rows, log, len(rows)
-        width = rows.X.shape[1]
+        self._is_first, width = True, rows.X.shape[1]
         if isinstance(objective, OnePass):
             width = max(width, objective.latents.count * objective.latents.size)
         self.batch = int(np.clip(BATCH_ENTRIES // width, 256, 4096))
@@ -109,6 +109,7 @@ class LastPass:
         return total / self.count
 
     def _batches(self, deadline: float) -> Any:
+        deadline, self._is_first = deadline if self._is_first else np.inf, False
         for start in range(0, self.count, self.batch):
             began, stop = self.log.now(), min(start + self.batch, self.count)
             yield start, *map(tf.constant, self.rows.at(slice(start, stop)))

@@ -22,6 +22,7 @@ def minimise(objective: Any, q: Any, X: Array, Y: Array, log: Log, deadline: flo
     """Leaves the model at the best values that it has seen, even if it is interrupted."""
     variables = Variables(objective.variables, objective.model, Y)
     best_values, best = variables.read().numpy(), np.inf
+    times: list[float] = []  # When each evaluation began. The first includes tracing.
 
     @tf.function(autograph=False)
     def loss_at(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -31,7 +32,9 @@ def minimise(objective: Any, q: Any, X: Array, Y: Array, log: Log, deadline: flo
 
     def loss_of(steps: Array) -> tuple[float, Array]:
         nonlocal best_values, best
-        if log.now() >= deadline:
+        times.append(log.now())
+        # This evaluation must fit in, and so must the last pass, which costs about as much.
+        if times[-1] + 2 * np.diff(times[1:][-2:]).sum() >= deadline:
             raise _OutOfTimeError
         values = start + scales * steps
         try:

@@ -9,6 +9,7 @@ from gpflow.models import SVGP
 
 from ..inputs import Array
 from . import lbfgs
+from .checks import doubtful_rows
 from .descent import Descent, Settings
 from .held_out import HeldOut, can_overfit, is_held_out
 from .history import Log
@@ -18,6 +19,7 @@ from .objectives import OnePass, Plain, as_targets
 from .rows import Rows
 from .schedule import Schedule
 from .stages import Quarter
+from .start import match_scale
 from .variables import Variables
 
 FEW_ROWS, FEW_ENTRIES = 2048, 2**18
@@ -68,8 +70,9 @@ class Run:
 
     def check_start(self) -> None:
         """Read q(u), and raise unless the loss is finite."""
-        X, Y = map(tf.constant, self.rows.at(slice(SAMPLE_ROWS)))
-        objective = self.objective
+        objective, rows = self.objective, self.rows
+        places = np.r_[rows.order[:SAMPLE_ROWS], doubtful_rows(self.model, rows.X, rows.Y)]
+        X, Y = tf.constant(rows.X[places]), tf.constant(rows.Y[places])
         if not self.is_natural:
             loss = self.model.training_loss(
                 *[(X, as_targets(self.model.likelihood, Y))] * isinstance(self.model, SVGP)
@@ -78,11 +81,13 @@ class Run:
         self.q = Q.prior(objective.latents.count, objective.latents.size)
         if objective.holds_q and not self.is_fresh:
             self.q = objective.form.read(self.model, objective.prior().factor)
-        check_finite(objective.values(self.q, X, Y), self.rows.order)
+        check_finite(objective.values(self.q, X, Y), places)
 
     def train(self) -> float:
         """The final ELBO. However it ends, the model gets a q(u) that suits its hyperparameters."""
         try:
+            if self.is_natural and self.is_fresh:
+                match_scale(self.model, *self.rows.at(slice(SAMPLE_ROWS)))
             return self._train()
         finally:
             if self.is_natural and self.objective.holds_q:
@@ -106,7 +111,7 @@ class Run:
         elbo = self._settle(log.now() + MAX_SHARE * log.budget / 2)
         before, values, q = elbo + float(model.log_prior_density()), variables.read(), self.q
         self._descend()
-        new = self._settle(np.inf)
+        new = self._settle(log.budget)
         if new + float(model.log_prior_density()) >= before:
             return new
         variables.assign(values)

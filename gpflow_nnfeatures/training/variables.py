@@ -72,7 +72,7 @@ def _is_softplus(parameter: gpflow.Parameter) -> bool:
 def _scales(model: Any, Y: Array) -> Iterator[tuple[gpflow.Parameter, Any]]:
     """The Parameters that are in the units of X or of Y, with their scales."""
     if isinstance(model.likelihood, gpflow.likelihoods.Gaussian | gpflow.likelihoods.StudentT):
-        size = np.sqrt(np.mean(np.square(Y[:: 1 + len(Y) // 4096]))) or 1.0
+        size = Y[:: 1 + len(Y) // 4096].std(0).mean() or 1.0
         yield from ((parameter, size) for parameter in model.mean_function.parameters)
     for part in model.submodules:
         if isinstance(part, InducingPoints) and isinstance(part.Z, gpflow.Parameter):

@@ -1,0 +1,61 @@
+"""Bring the variances of an untrained regression model to the scale of Y.
+
+From a start that is wrong by orders of magnitude, q(u) would make up the difference, and training
+would crawl along the ridge between it and the kernel's variance.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import gpflow
+import numpy as np
+import tensorflow as tf
+from gpflow import kernels as stock
+
+from ..inputs import Array
+from .latents import Latents
+
+MAX_RATIO = 30.0  # Of variances. Within it, a few dozen steps do as well.
+
+
+def match_scale(model: Any, X: Array, Y: Array) -> None:
+    """X and Y are a sample of the rows. Only trainable Parameters change."""
+    likelihood, mean, kernel = model.likelihood, model.mean_function, model.kernel
+    if type(likelihood) is not gpflow.likelihoods.Gaussian:
+        return
+    prior = np.mean(Latents(model).prior(tf.float64)[1](tf.constant(X))[1])
+    prior += np.mean(likelihood.variance_at(X))
+    residuals = Y - np.asarray(mean(X))
+    if 1 / MAX_RATIO < np.mean(residuals**2) / prior < MAX_RATIO:
+        return
+    level: Any = mean.c if type(mean) is gpflow.functions.Constant else None
+    level = mean.b if type(mean) is gpflow.functions.Linear else level
+    if _is_free(level):
+        shift = residuals.mean(0 if np.size(level) == Y.shape[1] else None)
+        level.assign(level + np.reshape(shift, level.shape))
+        residuals = residuals - shift
+    if not (ratio := np.mean(residuals**2) / prior):
+        return
+    # Parts of a kernel may share one Parameter.
+    for variance in {id(p): p for p in (*_variances(kernel), likelihood.variance)}.values():
+        if _is_free(variance):
+            # A transform may set limits, and `assign` refuses a value beyond them.
+            with suppress(tf.errors.InvalidArgumentError):
+                variance.assign(ratio * variance)
+
+
+def _is_free(parameter: Any) -> bool:
+    return isinstance(parameter, gpflow.Parameter) and parameter.trainable
+
+
+def _variances(kernel: Any) -> Iterator[gpflow.Parameter]:
+    """Parameters that scale the kernel, if all are multiplied by one factor."""
+    if isinstance(kernel, stock.Product):
+        yield from next(filter(None, (list(_variances(k)) for k in kernel.kernels)), [])
+    elif isinstance(kernel, stock.Combination):
+        yield from (variance for k in kernel.kernels for variance in _variances(k))
+    elif inner := getattr(kernel, "base_kernel", None) or getattr(kernel, "kernel", None):
+        yield from _variances(inner)
+    elif _is_free(variance := getattr(kernel, "variance", None)):
+        yield variance
