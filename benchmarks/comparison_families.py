@@ -1,23 +1,23 @@
-"""The families and kernels that the comparison trains, and the rows that it trains them on."""
+"""The families and kernels that the comparisons train, and `fit` on the clock of the peers."""
 
+import time
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import gpflow
 import numpy as np
 import tensorflow as tf
 from check_shapes import set_enable_check_shapes
-from scipy.cluster.vq import kmeans2
 
 import gpflow_nnfeatures as nnf
+from gpflow_nnfeatures.training import history
 
-from .common import Split, load_uci
+from .timed import kmeans
 
 FOLDER = "comparison"
 TEST_SPLITS = (0, 1)
-VALIDATION_SPLIT = 2
 
 STOCK = ("Matern32", "SquaredExponential")
 ZONAL = ("ZonalMatern", "ZonalSquaredExponential")
@@ -30,8 +30,7 @@ class Family(NamedTuple):
 
 
 def points(X: Any, kernel: Any, M: int) -> Any:
-    centres = kmeans2(X[: max(5000, 20 * M)], M, minit="points", seed=0)[0]
-    return gpflow.inducing_variables.InducingPoints(centres)
+    return gpflow.inducing_variables.InducingPoints(kmeans(X, M))
 
 
 def neurons(activation: str = "learned", **options: Any) -> Callable[..., Any]:
@@ -58,18 +57,12 @@ MAIN_FAMILIES = ("points", "neurons", "harmonics", "quadrature")
 
 def kernel_for(name: str, X: Any, M: int) -> Any:
     """Per-column lengthscales start at √D, and k(x, x) near 1."""
-    D, with_kernel = X.shape[1], nnf.SphericalHarmonicFeatures.with_kernel
+    D = X.shape[1]
     if name in STOCK:
         return getattr(gpflow.kernels, name)(lengthscales=np.full(D, D**0.5))
     if name in ZONAL:
         return getattr(nnf.kernels, name)(D)
-    if name == "ZonalSpectrum":
-        return with_kernel(X, M)[0]
-    deep = nnf.kernels.DeepKernel.from_data(X, seed=0)
-    if name == "deep ZonalMatern":
-        return deep
-    top = with_kernel(deep.embed(tf.constant(X[:100])), M, on_sphere=True)[0]
-    return nnf.kernels.DeepKernel(deep.body, top, X)
+    return nnf.SphericalHarmonicFeatures.with_kernel(X, M)[0]
 
 
 def kernel_and_features(family: str, name: str, X: Any, M: int) -> tuple[Any, Any]:
@@ -80,6 +73,14 @@ def kernel_and_features(family: str, name: str, X: Any, M: int) -> tuple[Any, An
     return kernel, FAMILIES[family].features(X, kernel, M)
 
 
-def rows_of(folder: Path, name: str, split: int, max_rows: int | None = None) -> Split:
-    """A standardised split. That for validation leaves out the test rows of all the others."""
-    return load_uci(folder, name, split, max_rows, TEST_SPLITS if split == VALIDATION_SPLIT else ())
+def fitted(build: Callable[[], Any], data: Any, seconds: float, seed: int) -> tuple[Any, Any]:
+    """The model that `build` makes, after `fit`, and its steps. The CPU `seconds` cover both."""
+    start = time.process_time()
+    model = build()
+    with mock.patch.object(history, "clock", time.process_time):
+        left = seconds - (time.process_time() - start)
+        result = nnf.fit(model, data, seconds=left, seed=seed, progress=False)
+    return model, {
+        "seconds": time.process_time() - start,
+        "steps": int(result.steps.max(initial=0)),
+    }

@@ -8,8 +8,8 @@ import gpflow
 import numpy as np
 from sklearn.datasets import load_digits
 
-from .common import Split, nlpd, rmse, standardise
-from .comparison_families import FAMILIES, FOLDER, TEST_SPLITS, kernel_and_features, rows_of
+from .common import Split, load_uci, nlpd, rmse, standardise
+from .comparison_families import FAMILIES, FOLDER, TEST_SPLITS, kernel_and_features
 from .timed import remembered
 
 CLASSIFICATION = "digits"
@@ -19,7 +19,7 @@ STEPS = {48: 150, 210: 600}  # Of L-BFGS, by M.
 
 def load(folder: Path, name: str, split: int) -> Split:
     if name != CLASSIFICATION:
-        return rows_of(folder, name, split, MAX_ROWS)
+        return load_uci(folder, name, split, MAX_ROWS)
     X, digit = load_digits(return_X_y=True)
     order = np.random.default_rng(0).permutation(len(X))
     train, test = order[order % 10 != split][:MAX_ROWS], order[order % 10 == split]
@@ -61,4 +61,4 @@ def equal_size(folder: Path, name: str, size: int, families: list[str]) -> list[
         for family in families:
             kernels = FAMILIES["points" if family == "neurons" else family].kernels or (theirs,)
             rows += [cell(folder, name, split, size, family, kernel) for kernel in kernels]
-    return [{"setting": "equal M", **row} for row in rows]
+    return rows

@@ -1,6 +1,6 @@
-"""Deep neurons beside tuned inducing points at equal time, their coverage, and what earns the gain.
+"""Deep neurons under `fit`: their accuracy in time, their coverage, and what earns the gain.
 
-Each run is kept in benchmarks/results/deep, so this can stop and go on. Delete that to start anew.
+Each run is stored as it finishes, so this resumes where it stopped.
 """
 
 from collections.abc import Callable
@@ -10,27 +10,24 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import deep_models, deep_points
+from benchmarks import deep_models
 from benchmarks.common import UCI_SETS, Split, load_uci, parser_with_data, print_table
+from benchmarks.fit_tasks import REGRESSION
 from benchmarks.networks_error_bars import tail_rows
 from benchmarks.timed import remembered, validation_split
 
-LARGE = ("kin40k", "pol", "protein", "elevators")
+SECONDS = 5
 SPLITS = range(3)
 DEEP_GPS = [(4, 64), (4, 128), (8, 64)]
 
 
-def runs(folder: Path, name: str, label: str, model: Callable[..., Any], seconds: float) -> Any:
+def runs(
+    folder: Path, name: str, label: str, model: Callable[..., Any], seconds: float, splits: Any
+) -> list[Any]:
     def compute(split: int) -> Any:
         return model(load_uci(folder, name, split), seconds, split)
 
-    return [remembered(f"{label}-{name}-{s}-{seconds}", partial(compute, s)) for s in SPLITS]
-
-
-def points(folder: Path, name: str, seconds: float) -> list[Any]:
-    recipe = deep_points.tuned(folder, name, seconds)
-    print(f"{name}, {seconds} s: {recipe}")
-    return [deep_points.run(folder, name, split, seconds, recipe) for split in SPLITS]
+    return [remembered(f"{label}-{name}-{s}-{seconds}", partial(compute, s)) for s in splits]
 
 
 def tuned_deep_gp(folder: Path, name: str) -> Callable[..., Any]:
@@ -58,59 +55,56 @@ def mean(results: list[Any], score: str) -> float:
     return float(np.mean([result[score] for result in results]))
 
 
-def imported(results: list[Any]) -> list[Any]:
-    return [result["imported"] for result in results]
-
-
-def equal_time(folder: Path) -> None:
-    models = {
-        "deep neurons": {n: runs(folder, n, "default", deep_models.deep, 20) for n in LARGE},
-        "tuned points": {n: points(folder, n, 20) for n in LARGE},
-    }
-    models["deep neurons, then from_network"] = {
-        n: imported(models["deep neurons"][n]) for n in LARGE
-    }
-    for label in ("points", "relu"):
-        model = partial(deep_models.deep, last_layer=label)
-        models[f"same body, {label}"] = {
-            n: runs(folder, n, f"top-{label}", model, 20) for n in LARGE
-        }
-    models["plain network"] = {
-        n: runs(folder, n, "plain", deep_models.plain_network, 20) for n in LARGE
-    }
-    models["deep GP"] = {n: runs(folder, n, "gpflux", tuned_deep_gp(folder, n), 20) for n in LARGE}
-    for score in ("nlpd", "rmse", "coverage", "steps", "tracing", "seconds", "error bars"):
-        rows = [
-            [label, *(values := [mean(by_set[n], score) for n in LARGE]), np.mean(values)]
-            for label, by_set in models.items()
-            if score in by_set["pol"][0]
-        ]
-        print_table(rows, [score, *LARGE, "mean"], ".3f")
-
-
-def time_to_accuracy(folder: Path) -> None:
-    rows = []
-    for name in ("kin40k", "pol"):
-        ours, theirs = runs(folder, name, "default", deep_models.deep, 4), points(folder, name, 120)
-        rows.append([name, *(mean(r, s) for r in (ours, theirs) for s in ("nlpd", "tracing"))])
-    print_table(rows, ["", "NLPD at 4 s", "tracing", "points at 120 s", "tracing"], ".3f")
-
-
-def coverage(folder: Path) -> None:
-    rows = []
+def budgets(folder: Path) -> None:
+    rows, scores = [], ("nlpd", "coverage", "seconds")
     for name in UCI_SETS:
-        inside = runs(folder, name, "default", deep_models.deep, 20 if name in LARGE else 10)
-        tails = runs(folder, name, "tails", on_tails, 10)
-        groups = inside, imported(inside), tails, imported(tails)
-        rows.append([name, mean(inside, "nlpd"), *(mean(group, "coverage") for group in groups)])
-    rows.append(["mean", *np.mean([row[1:] for row in rows], 0)])
-    print_table(rows, ["", "NLPD", "test rows", "from_network", "tails", "from_network"], ".3f")
+        results = [runs(folder, name, "neurons", deep_models.deep, s, SPLITS) for s in (5, 20)]
+        rows.append([name, *(mean(result, score) for result in results for score in scores)])
+    print_table(rows, ["", *(f"{score}, {s} s" for s in (5, 20) for score in scores)], ".3f")
+
+
+def tails(folder: Path) -> None:
+    results = [runs(folder, name, "tails", on_tails, SECONDS, [0]) for name in UCI_SETS]
+    print_table([["tails", *(mean(r, "coverage") for r in results)]], ["", *UCI_SETS], ".2f")
+
+
+def nlpd_table(results: dict[str, list[list[Any]]]) -> None:
+    rows = [
+        [label, *(values := [mean(result, "nlpd") for result in by_set]), np.mean(values)]
+        for label, by_set in results.items()
+    ]
+    print_table(rows, ["NLPD", *REGRESSION, "Mean"], ".2f")
+
+
+def last_layers(folder: Path) -> None:
+    def by_set(label: str, **options: Any) -> list[list[Any]]:
+        model = partial(deep_models.deep, **options)
+        return [runs(folder, name, label, model, SECONDS, [0]) for name in REGRESSION]
+
+    results = {label: by_set(label, last_layer=label) for label in deep_models.LAST_LAYERS}
+    imported = by_set("imported", imports=True)
+    nlpd_table(results | {"from_network": [[run["imported"]] for (run,) in imported]})
+
+
+def peers(folder: Path) -> None:
+    plain = deep_models.plain_network
+    nlpd_table(
+        {
+            "plain network": [runs(folder, n, "plain", plain, 20, SPLITS) for n in REGRESSION],
+            "deep GP": [
+                runs(folder, n, "gpflux", tuned_deep_gp(folder, n), 20, SPLITS) for n in REGRESSION
+            ],
+        }
+    )
 
 
 def main() -> None:
-    folder = parser_with_data(__doc__).parse_args().data
-    for table in (coverage, time_to_accuracy, equal_time):
-        table(folder)
+    parts = {part.__name__: part for part in (budgets, tails, last_layers, peers)}
+    parser = parser_with_data(__doc__)
+    parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
+    args = parser.parse_args()
+    for name in args.parts:
+        parts[name](args.data)
 
 
 if __name__ == "__main__":

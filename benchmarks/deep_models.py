@@ -1,7 +1,6 @@
 """Deep neurons, and the models that show which part of them earns the gain."""
 
 import time
-from collections.abc import Callable
 from typing import Any
 
 import gpflow
@@ -10,40 +9,33 @@ import tensorflow as tf
 from gpflux import helpers
 from gpflux.layers import GPLayer, LikelihoodLayer
 from gpflux.models import DeepGP
-from scipy.cluster.vq import kmeans2
 from scipy.special import logsumexp
 from scipy.stats import norm
 
 import gpflow_nnfeatures as nnf
 from benchmarks.common import Split
-from benchmarks.timed import scores, train
+from benchmarks.comparison_families import FAMILIES, fitted
+from benchmarks.timed import kmeans, scores, train
 
 NUM_INDUCING = 32
-LAST_LAYERS: dict[str, Callable[..., Any]] = {
-    "default": lambda X, kernel, seed: nnf.NeuronFeatures.from_data(
-        X, kernel, NUM_INDUCING, seed=seed
-    ),
-    "relu": lambda X, kernel, seed: nnf.NeuronFeatures.from_data(
-        X, kernel, NUM_INDUCING, "relu", seed
-    ),
-    "points": lambda X, _, seed: kmeans2(X[:5000], NUM_INDUCING, minit="points", seed=seed)[0],
-}
+LAST_LAYERS = ("neurons", "points", "ReLU", "harmonics", "quadrature")
 # Of a plain network's time, what is kept back for `from_network`.
 ERROR_BAR_SECONDS = 6
 
 
-def deep(split: Split, seconds: float, seed: int, last_layer: str = "default") -> dict[str, Any]:
+def deep(
+    split: Split, seconds: float, seed: int, last_layer: str = "neurons", imports: bool = False
+) -> dict[str, Any]:
     """A stock SVGP on `DeepKernel.from_data`. Its time includes making the kernel and features."""
-    start = time.process_time()
-    kernel = nnf.kernels.DeepKernel.from_data(split.X, seed)
-    features = LAST_LAYERS[last_layer](split.X, kernel, seed)
-    model = gpflow.models.SVGP(
-        kernel, gpflow.likelihoods.Gaussian(), features, num_data=len(split.X)
-    )
-    left = seconds - (time.process_time() - start)
-    result: dict[str, Any] = train(model, split, left, batch=min(512, len(split.X)), seed=seed)
+
+    def build() -> gpflow.models.SVGP:
+        kernel = nnf.kernels.DeepKernel.from_data(split.X, seed)
+        features = FAMILIES[last_layer].features(split.X, kernel, NUM_INDUCING)
+        return gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features)
+
+    model, result = fitted(build, split[:2], seconds, seed)
     result |= scores(split.Y_test, *model.predict_y(split.X_test))
-    if last_layer == "default":
+    if imports:
         start = time.process_time()
         imported = nnf.from_network(model, (split.X, split.Y))
         result["imported"] = {"seconds": time.process_time() - start}
@@ -74,7 +66,7 @@ class PlainNetwork(gpflow.Module):
 
 def plain_network(split: Split, seconds: float, seed: int) -> dict[str, Any]:
     network = PlainNetwork(split.X, seed)
-    result = train(network, split, seconds - ERROR_BAR_SECONDS, seed=seed)
+    result: dict[str, Any] = train(network, split, seconds - ERROR_BAR_SECONDS, seed=seed)
     X, X_test = (np.array((A - network.body.centre) * network.body.scales) for A in split[::2])
     start = time.process_time()
     model = nnf.from_network(network.layers(), (X, split.Y), activation="silu")
@@ -90,7 +82,7 @@ class TwoLayers(DeepGP):
 def deep_gp(split: Split, seconds: float, seed: int, width: int, size: int) -> dict[str, Any]:
     """GPflux's doubly stochastic deep GP, with `width` hidden GPs and `size` points in a layer."""
     X, layers = split.X, []
-    Z = kmeans2(X[:5000], size, minit="points", seed=seed)[0]
+    Z = kmeans(X, size, seed)
     projection = helpers.construct_mean_function(X, X.shape[1], width)
     for outputs, mean in [(width, projection), (1, gpflow.functions.Zero())]:
         kernel = gpflow.kernels.SquaredExponential(

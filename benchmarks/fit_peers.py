@@ -114,6 +114,7 @@ def tuned(task: Task, peer: str, seconds: float) -> Recipe:
     if seconds == SHORT:
         return recipe
     # More time never calls for a smaller model.
-    largest = 512 if peer == "GPflow" else 1024
+    largest = max(512 if peer == "GPflow" else 1024, recipe.size)
     sizes = [size for size in SIZES if recipe.size <= size <= largest]
-    return best(recipe._replace(seconds=seconds, size=sizes[:2][-1]), "size", sizes)
+    recipe = best(recipe._replace(seconds=seconds, size=sizes[:2][-1]), "size", sizes)
+    return recipe if task.name in REGRESSION else best(recipe, "natural", (True, False))

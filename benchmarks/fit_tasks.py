@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import gpflow
 import numpy as np
 from sklearn.datasets import load_digits
-from statsmodels.datasets import randhie
 
 from .common import Split, load_uci, standardise
 
@@ -26,7 +25,7 @@ class Task(NamedTuple):
     @property
     def kernel_name(self) -> str:
         """Of the two, the one with which GPflow's points do better."""
-        is_smooth = self.name in ("kin40k", "labels", "coregionalised")
+        is_smooth = self.name in ("kin40k", "labels", "counts", "coregionalised")
         return "SquaredExponential" if is_smooth else "Matern32"
 
     def rows(self) -> dict[str, tuple[Any, Any]]:
@@ -66,14 +65,14 @@ class Task(NamedTuple):
 @cache
 def _load(task: Task) -> Split:
     rng = np.random.default_rng(task.split)
-    if task.name == "counts":
-        table = randhie.load_pandas()
-        return _shuffled(table.exog.to_numpy(float), table.endog.to_numpy(float), rng)
     if task.name == "ten classes":
         return _shuffled(*load_digits(return_X_y=True), rng)
     data = load_uci(task.folder, task.name if task.name in REGRESSION else "kin40k", task.split)
     if task.name == "labels":
         return data._replace(Y=1.0 * (data.Y > 0), Y_test=1.0 * (data.Y_test > 0))
+    if task.name == "counts":
+        Y, Y_test = (1.0 * rng.poisson(np.exp(1 + Y)) for Y in (data.Y, data.Y_test))
+        return data._replace(Y=Y, Y_test=Y_test)
     if task.name == "coregionalised":
         return Split(*_two_outputs(*data[:2], rng), *_two_outputs(*data[2:], rng))
     return data

@@ -4,31 +4,21 @@ import time
 
 import gpflow
 import numpy as np
-import tensorflow as tf
-from scipy.cluster.vq import kmeans2
 
 from benchmarks import networks_peers as peers
 from benchmarks.common import Split, load_uci, nlpd, parser_with_data, print_table, rmse
+from benchmarks.timed import kmeans, training
 from gpflow_nnfeatures.networks import from_network
 
 
 def train_svgp(split: Split, seconds: float) -> gpflow.models.SVGP:
-    start, rng = time.process_time(), np.random.default_rng(0)
     model = gpflow.models.SVGP(
         gpflow.kernels.SquaredExponential(lengthscales=np.full(split.X.shape[1], 2.0)),
         gpflow.likelihoods.Gaussian(0.1),
-        kmeans2(split.X[:5000], 256, minit="points", seed=0)[0],
+        kmeans(split.X, 256),
         num_data=len(split.X),
     )
-    optimiser = gpflow.keras.tf_keras.optimizers.Adam(0.01)
-
-    @tf.function
-    def step(X: tf.Tensor, Y: tf.Tensor) -> None:
-        optimiser.minimize(lambda: model.training_loss((X, Y)), model.trainable_variables)
-
-    while time.process_time() - start < seconds:
-        rows = rng.integers(len(split.X), size=1024)
-        step(split.X[rows], split.Y[rows])
+    next(training(model, split[:2], [seconds], lambda *_: (0.01, 0.0), 1024, natural=False))
     return model
 
 

@@ -1,4 +1,4 @@
-"""The cost of one SVGP training step on kin40k, beside stock points with the same kernel."""
+"""The cost of one training step on kin40k, beside GPflow's own with stock points."""
 
 import time
 import warnings
@@ -10,20 +10,36 @@ from typing import Any
 import gpflow
 import numpy as np
 import tensorflow as tf
+from gpflow.kernels import Coregion, Linear, Matern32, SquaredExponential
 
 import gpflow_nnfeatures as nnf
+from gpflow_nnfeatures.training.adam import Adam, State
+from gpflow_nnfeatures.training.natural import Q
+from gpflow_nnfeatures.training.objectives import OnePass
+from gpflow_nnfeatures.training.variables import Variables
 
+from . import THREADS
 from .common import Split, load_uci, parser_with_data, print_table
+from .timed import gpflow_step
 
-BATCH = 1024
-ROUNDS = 7
+BATCH, WIDTH = 1024, 8
+ROUNDS, STEPS = 7, 3
+RATES = 1e-3, 0.1
 
-KERNELS: dict[str, Callable[[int], Any]] = {
-    "Matern32": lambda D: gpflow.kernels.Matern32(lengthscales=np.ones(D)),
-    "SquaredExponential": lambda D: gpflow.kernels.SquaredExponential(lengthscales=np.ones(D)),
-    "ZonalMatern": nnf.kernels.ZonalMatern,
-    "NTK": nnf.kernels.NTK,
-    "Matern32 × Linear": lambda D: KERNELS["Matern32"](D) * gpflow.kernels.Linear(),
+
+def matern(**options: Any) -> Any:
+    return Matern32(lengthscales=np.ones(WIDTH), **options)
+
+
+KERNELS: dict[str, Callable[[], Any]] = {
+    "Matern32": matern,
+    "SquaredExponential": lambda: SquaredExponential(lengthscales=np.ones(WIDTH)),
+    "ZonalMatern": partial(nnf.kernels.ZonalMatern, WIDTH),
+    "NTK": partial(nnf.kernels.NTK, WIDTH),
+    "Matern32 × Linear": lambda: matern() * Linear(),
+    "Matern32 × Coregion": lambda: (
+        matern(active_dims=slice(WIDTH)) * Coregion(2, 1, active_dims=[WIDTH])
+    ),
 }
 neurons = partial(nnf.NeuronFeatures.from_data, seed=0)
 FEATURES: dict[str, Callable[..., Any]] = {
@@ -33,58 +49,99 @@ FEATURES: dict[str, Callable[..., Any]] = {
     "harmonics": nnf.SphericalHarmonicFeatures.from_data,
 }
 ZONAL_ONLY = ("softplus", "harmonics")
+# A kernel, and how the model differs from a default SVGP.
+MODELS = {name: (name, {}) for name in KERNELS} | {
+    "Matern32, q_diag": ("Matern32", {"q_diag": True}),
+    "Matern32, unwhitened": ("Matern32", {"whiten": False}),
+    "Matern32, SGPR": ("Matern32", None),
+}
+
+Steps = Callable[[], Any]
 
 
-def adam_step(data: Split, kernel: Any, inducing: Any) -> Callable[[], Any]:
-    """One compiled step, with every parameter trainable."""
-    model = gpflow.models.SVGP(
-        kernel, gpflow.likelihoods.Gaussian(), inducing, num_data=len(data.X)
-    )
-    optimizer = gpflow.keras.tf_keras.optimizers.legacy.Adam(1e-3)
-    batch = tf.constant(data.X[:BATCH]), tf.constant(data.Y[:BATCH])
+def model_and_batch(data: Split, name: str, family: str, M: int) -> tuple[Any, Any, Any]:
+    kernel_name, options = MODELS[name]
+    X, kernel = data.X, KERNELS[kernel_name]()
+    if "Coregion" in name:
+        X = np.c_[X, np.arange(len(X)) % 2]
+    features, batch = FEATURES[family](X, kernel, M), (X[:BATCH], data.Y[:BATCH])
+    if options is None:
+        model = gpflow.models.SGPR(batch, kernel, features)
+        loss = model.training_loss
+        model.training_loss = lambda _: loss()
+    else:
+        likelihood = gpflow.likelihoods.Gaussian()
+        model = gpflow.models.SVGP(kernel, likelihood, features, num_data=len(X), **options)
+    return model, *batch
 
-    @tf.function(autograph=False)
-    def step(batch: Any) -> None:
-        optimizer.minimize(lambda: model.training_loss(batch), model.trainable_variables)
 
-    step(batch)
-    return lambda: step(batch)
+def steps_of_gpflow(model: Any, X: Any, Y: Any, natural: bool) -> Steps:
+    step = gpflow_step(model, natural)
+    return lambda: [step(X, Y, *RATES) for _ in range(STEPS)]
 
 
-def median_milliseconds(steps: dict[Any, Callable[[], Any]], clock: Any) -> dict[Any, float]:
-    """Rounds are interleaved, so that drift in the machine's speed falls on all alike."""
-    samples: dict[Any, list[float]] = {name: [] for name in steps}
-    for _ in range(ROUNDS):
-        for name, step in steps.items():
-            step()
+def steps_of_fit(model: Any, X: Any, Y: Any) -> Steps:
+    objective = OnePass(model, model.num_data)
+    variables = Variables(objective.variables, model, Y)
+    state = State.at(variables.read(), Q.prior(1, objective.latents.size).cast(tf.float32))
+    adam = Adam(objective, variables, tf.float32, state, X, Y)
+
+    def steps() -> None:
+        nonlocal state
+        state = adam.run(state, *(np.stack([A] * STEPS) for A in (X, Y, RATES)), 0)[0]
+
+    return steps
+
+
+def ratios(steps: dict[str, Steps]) -> list[Any]:
+    """The first one's time, and the others' ratios to it.
+
+    Rounds are interleaved, so that drift in the machine's speed falls on all alike.
+    """
+    clock = time.process_time if THREADS == "1" else time.perf_counter
+    samples = np.empty((ROUNDS, len(steps)))
+    for row in samples:
+        for column, run in enumerate(steps.values()):
+            run()
             start = clock()
-            for _ in range(3):
-                step()
-            samples[name].append((clock() - start) * 1000 / 3)
-    return {name: float(np.median(values)) for name, values in samples.items()}
+            run()
+            row[column] = (clock() - start) * 1000 / STEPS
+    first, *others = np.median(samples, 0)
+    return [f"{first:.1f} ms", *(others / first)]
+
+
+def fit_table(data: Split, sizes: list[int]) -> None:
+    rows = []
+    for name, M in product(("Matern32", "SquaredExponential"), sizes):
+        build = partial(model_and_batch, data, name, M=M)
+        steps = {
+            "GPflow, natural gradients": steps_of_gpflow(*build("points"), natural=True),
+            "fit, points": steps_of_fit(*build("points")),
+            "fit, pools of 2": steps_of_fit(*build("pools of 2")),
+        }
+        rows.append([name, M, *ratios(steps)])
+    print_table(rows, ["Kernel", "M", *steps], ".3f")
+
+
+def adam_table(data: Split, sizes: list[int]) -> None:
+    rows = []
+    for name, M in product(MODELS, sizes):
+        families = [f for f in FEATURES if f not in ZONAL_ONLY or name == "ZonalMatern"]
+        steps = {f: steps_of_gpflow(*model_and_batch(data, name, f, M), False) for f in families}
+        rows.append([name, M, *ratios(steps)])
+    print_table(rows, ["Model", "M", *FEATURES], ".2f")
 
 
 def main() -> None:
+    tables = {"fit": fit_table, "adam": adam_table}
     parser = parser_with_data(__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[128, 256, 512])
-    parser.add_argument("--kernels", nargs="+", default=list(KERNELS), choices=list(KERNELS))
-    parser.add_argument("--wall-clock", action="store_true", help="for several threads")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[128, 512])
+    parser.add_argument("--tables", nargs="+", default=list(tables), choices=list(tables))
     args = parser.parse_args()
     tf.get_logger().setLevel("ERROR")
     warnings.filterwarnings("ignore", ".*neurons explain only")
-    data, rows = load_uci(args.data, "kin40k", 0), []
-    for name, M in product(args.kernels, args.sizes):
-        steps = {}
-        for family, features in FEATURES.items():
-            kernel = KERNELS[name](data.X.shape[1])
-            if family not in ZONAL_ONLY or name == "ZonalMatern":
-                steps[family] = adam_step(data, kernel, features(data.X, kernel, M))
-        times = median_milliseconds(
-            steps, time.perf_counter if args.wall_clock else time.process_time
-        )
-        points = times.pop("points")
-        rows.append([name, M, f"{points:.1f} ms", *(ms / points for ms in times.values())])
-    print_table(rows, ["Kernel", "M", *FEATURES], ".2f")
+    for name in args.tables:
+        tables[name](load_uci(args.data, "kin40k", 0), args.sizes)
 
 
 if __name__ == "__main__":

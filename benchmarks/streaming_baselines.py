@@ -12,19 +12,14 @@ import gpflow
 import lightgbm
 import numpy as np
 import tensorflow as tf
-import tf_keras
-from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsRegressor
 
 from gpflow_nnfeatures.inputs import Array
 
 from .common import rmse
+from .timed import kmeans, training
 
 Progress = Iterator[tuple[float, gpflow.models.GPModel]]
-
-
-def _inducing_points(X: Array, count: int) -> Array:
-    return KMeans(count, n_init=1, max_iter=20, random_state=0).fit(X[:20_000]).cluster_centers_
 
 
 def boosted_trees(
@@ -72,44 +67,22 @@ def svgp(
     model = gpflow.models.SVGP(
         kernel,
         likelihood or gpflow.likelihoods.Gaussian(0.5),
-        _inducing_points(X, num_inducing),
+        kmeans(X, num_inducing),
         mean_function=gpflow.functions.Constant(mean),
         num_data=len(X),
     )
-    q = [model.q_mu.unconstrained_variable, model.q_sqrt.unconstrained_variable]
-    gpflow.set_trainable([model.q_mu, model.q_sqrt], False)
     gpflow.set_trainable(model.inducing_variable, move_points)
-    adam, variables = tf_keras.optimizers.legacy.Adam(rate), model.trainable_variables
-    natural = gpflow.optimizers.NaturalGradient(1.0)
 
-    @tf.function(autograph=False)
-    def step(X_batch: tf.Tensor, Y_batch: tf.Tensor, natural_rate: tf.Tensor) -> None:
-        with tf.GradientTape() as tape:
-            tape.watch(q)
-            loss = model.training_loss((X_batch, Y_batch))
-        gradients, q_gradients = tape.gradient(loss, (variables, q))
-        adam.apply_gradients(zip(gradients, variables, strict=True))
-        # The public `minimize` would repeat the forward and backward pass.
-        natural.gamma = natural_rate
-        natural._natgrad_apply_gradients(*q_gradients, model.q_mu, model.q_sqrt)
-
-    def run(count: int) -> None:
-        rows = rng.integers(len(X), size=batch)
+    def schedule(count: int, seconds: float) -> tuple[float, float]:
         # A running mean of the first batches, which then settles to a moving average. Old batches
         # must fade sooner if the points move.
         haste = 2 if move_points else 1
         size = max(gamma, haste / (count + haste))
         if likelihood:  # Only a Gaussian's natural gradient holds far from the present q(u).
             size = min(size, 1e-3 * 1.5 ** min(count, 20), 0.2)
-        step(X[rows], Y[rows], tf.constant(size, tf.float64))
+        return rate, size
 
-    rng, elapsed, count = np.random.default_rng(0), 0.0, 1
-    run(0)
-    for limit in times:
-        start = time.process_time() - elapsed
-        while (elapsed := time.process_time() - start) < limit:
-            run(count)
-            count += 1
+    for elapsed, _ in training(model, (X, Y), times, schedule, batch, natural=True):
         yield elapsed, model
 
 
@@ -128,7 +101,7 @@ def sgpr(
     One gradient on all rows takes a large part of the time allowed, so that would not train at all.
     """
     small = gpflow.models.SGPR(
-        (X[:rows], Y[:rows]), kernel, _inducing_points(X, num_inducing), noise_variance=0.5
+        (X[:rows], Y[:rows]), kernel, kmeans(X, num_inducing), noise_variance=0.5
     )
     loss, variables = small.training_loss_closure(), small.trainable_variables
     optimiser = gpflow.optimizers.Scipy()
@@ -154,9 +127,7 @@ def untrained_sgpr(
     X: Array, Y: Array, kernel: gpflow.kernels.Kernel, num_inducing: int, times: Sequence[float]
 ) -> Progress:
     """The exact q(u) at the given hyperparameters, from as many rows as there is time for."""
-    start = gpflow.models.SGPR(
-        (X[:1], Y[:1]), kernel, _inducing_points(X, num_inducing), noise_variance=0.5
-    )
+    start = gpflow.models.SGPR((X[:1], Y[:1]), kernel, kmeans(X, num_inducing), noise_variance=0.5)
     rate = 20_000 / _solver(X[:20_000], Y[:20_000], start)()[0]
     for limit in times:
         rows = int(rate * limit)

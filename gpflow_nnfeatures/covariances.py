@@ -20,6 +20,8 @@ def Kuu_features(features: Features, kernel: Kernel, *, jitter: float = 0.0) -> 
     gram = features.gram(kernel)
     if features.is_orthonormal(kernel):
         return gram  # Jitter would only loosen the bound.
+    if isinstance(jitter, float) and not jitter:
+        return gram
     return gram + jitter * tf.eye(features.num_inducing, dtype=gram.dtype)
 
 

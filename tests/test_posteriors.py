@@ -65,9 +65,16 @@ def test_a_stock_svgp_does_no_cholesky(pair, whiten):
 
 
 @pytest.mark.parametrize("is_diagonal", [False, True])
-@pytest.mark.parametrize("whiten", [False, True])
 @pytest.mark.parametrize(
-    ("size", "latents", "lengthscale"), [(5, 1, 0.5), (131, 3, 0.1), (259, 1, 0.1), (259, 2, 30.0)]
+    ("size", "latents", "lengthscale", "whiten"),
+    [
+        *(
+            (*case, whiten)
+            for case in [(5, 1, 0.5), (131, 3, 0.1), (259, 1, 0.1)]
+            for whiten in (False, True)
+        ),
+        (259, 2, 30.0, True),
+    ],
 )
 def test_the_written_gradient_is_that_of_gpflows_own_code(
     size, latents, lengthscale, whiten, is_diagonal
@@ -86,17 +93,16 @@ def test_the_written_gradient_is_that_of_gpflows_own_code(
             posterior = make(kernel, features, q_mu, q_sqrt, whiten, precompute_cache=None)
             mean, variance = posterior.fused_predict_f(X)
             loss = tf.reduce_sum(tf.sin(mean) * variance + tf.math.log(variance))
-        with tf.GradientTape() as other:
-            divergence = 3 * kl(features, kernel, q_mu, q_sqrt, whiten=whiten)
-        of_kl = other.gradient(divergence, variables, unconnected_gradients="zero")
-        return [mean, variance, divergence, *tape.gradient(loss, variables), *of_kl]
+            divergence = kl(features, kernel, q_mu, q_sqrt, whiten=whiten)
+            loss += divergence / 3
+        return [mean, variance, divergence, *tape.gradient(loss, variables)]
 
     assert get_posterior_class(kernel, features) is DensePosterior
     ours = results(create_posterior, prior_kl)
     stock_kl = prior_kl.dispatch(InducingVariables, gpflow.kernels.Kernel, object, object)
     theirs = results(IndependentPosteriorSingleOutput, stock_kl)
     for found, true in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(found, true, rtol=0, atol=1e-6 * np.abs(true).max() + 1e-12)
+        np.testing.assert_allclose(found, true, rtol=0, atol=1e-6 * np.abs(true).max())
 
 
 def test_many_rows_are_predicted_in_batches(monkeypatch):

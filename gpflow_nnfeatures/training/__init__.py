@@ -1,13 +1,13 @@
 """`fit`, the package's one training loop.
 
-`call` holds `fit`, which has `checks` look at the data and then runs a `run.Run`.
+`call` holds `fit`, which has `checks` look at the data, and `run` choose what to do.
 
 - What is minimised: `latents` gives a model's Kuu and Kuf, and `natural` its q(u). From these,
   `objectives` computes the loss, its gradient and the next q(u) in one pass over a batch.
-- How: `adam` takes steps on batches, at the rates of a `schedule`, and `lbfgs` serves few rows. Both
-  move the one vector of `variables`. `start` scales a new model to Y, and `stages` trains a quarter of
-  the features first. `descent` is the loop around `adam`, on the batches of `rows`.
-- When to stop: `schedule` watches the loss, or for a network the rows in `held_out`.
+- How: `descent` loops over `adam`'s steps on batches of `rows`, and `lbfgs` serves few rows. Both
+  move the one vector of `variables`.
+- From where: `start` scales a new model to Y, and `stages` trains a quarter of the features first.
+- Until when: `schedule` watches the loss, or for a network the rows in `held_out`.
 - `last_pass` sets q(u) from all rows in float64, and `history` is the record that `fit` returns.
 """
 

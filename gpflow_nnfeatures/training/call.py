@@ -42,8 +42,8 @@ def fit(
     out, to stop the training and to set a Gaussian likelihood's variance. They then count in q(u).
 
     :param model: an SVGP or an SGPR, with any features or inducing points, and any kernel,
-        likelihood and mean function. An SVGP's `num_data` is set to the number of rows. Other models
-        that hold their data, such as GPR and VGP, train by L-BFGS on their own loss.
+        likelihood and mean function. An SVGP's `num_data` is set to the number of rows. Other
+        models that hold their data, such as GPR and VGP, train by L-BFGS on their own loss.
     :param data: for an SVGP, a pair (X, Y) of arrays or DataFrames, best standardised.
     :param seconds: a budget of wall-clock time for the whole call. Tracing takes about a second of
         it, and cannot be cut short. Without a budget, training goes on until it has converged.

@@ -24,9 +24,10 @@ def training_rows(model: Any, data: Any) -> tuple[Any, Array, Array]:
         if data is None:
             raise ValueError(f"An {name} holds no data. Call fit(model, (X, Y)).")
         return checked_rows(model, data)
-    if not isinstance(model, InternalDataTrainingLossMixin) or not isinstance(model.data, tuple):
+    held = getattr(model, "data", None)
+    if not isinstance(model, InternalDataTrainingLossMixin) or not isinstance(held, tuple):
         raise TypeError(f"fit takes a GPflow model of X and Y, such as SVGP or SGPR, not {name}.")
-    own = as_data([np.asarray(A) for A in model.data], "the model's data")
+    own = as_data([np.asarray(A) for A in held], "the model's data")
     if data is not None and not all(map(np.array_equal, own, as_data(data))):
         raise ValueError(
             f"This {name} holds other data than those given. Leave `data` out, or make a new model."
@@ -124,7 +125,7 @@ def _support(likelihood: Any, Y: Array) -> tuple[Array, str]:
 
 
 def doubtful_rows(model: Any, X: Array, Y: Array) -> Array:
-    """The places of some rows that may lie outside the support of a likelihood that we do not know."""
+    """The places of some rows that may lie outside the support of a user's own likelihood."""
     likelihood = model.likelihood
     is_known = type(likelihood).__module__.startswith("gpflow")
     if is_known or isinstance(likelihood, stock.MonteCarloLikelihood | stock.SwitchedLikelihood):

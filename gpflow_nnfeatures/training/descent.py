@@ -94,8 +94,11 @@ class Descent:
             self._scored(self.state.values)
         self.log.converged = schedule.has_converged
 
-    def finish(self) -> Q | None:
-        """Give the model the values of the safe state, or of the best by held-out rows."""
+    def finish(self) -> Any:
+        """Give the model the values of the safe state, or of the best by held-out rows.
+
+        Return that state's q.
+        """
         state = self.held_out.best if self.held_out and self.held_out.best else self.safe
         self.variables.assign(state.values)
         return state.q.cast(tf.float64) if state.q else None
@@ -108,7 +111,7 @@ class Descent:
         example = self.rows.at(slice(self.settings.batch))
         self._adam = Adam(self.objective, self.variables, dtype, self.state, *example)
         # TensorFlow optimises a graph at its first call, here one of no steps.
-        self._adam.run(self.state, *(A[None][:0] for A in example), np.zeros((0, 2)), 0)
+        self._steps(self.state, np.zeros((0, 2)))
         self.tracing_seconds = self.log.now() - start
 
     def _round_length(self, seconds_left: float) -> int:
@@ -148,7 +151,7 @@ class Descent:
         return True
 
     def _scored(self, values: tf.Tensor) -> float:
-        """The held-out NLPD at other values than the present ones, once q(u) has adapted to them."""
+        """The held-out NLPD at these values of the variables, once q(u) has adapted to them."""
         assert self.held_out
         state, score = self.state._replace(values=values), np.nan
         self.variables.assign(values)

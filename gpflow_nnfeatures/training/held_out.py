@@ -92,9 +92,13 @@ class HeldOut:
                 moments = latent_moments(*objective.marginals(prior, q.mean, P, X))
                 return objective.latents.outputs(X, *moments)
 
-        f = in_batches(predict, self.X, size=MAX_ROWS)
-        likelihood = objective.model.likelihood
-        return *f, integrated(likelihood, "predict_log_density", self.X, *f, self.Y, 0)
+        mean, variance = in_batches(predict, self.X, size=MAX_ROWS)
+        arguments = self.X, mean, variance, self.Y, 0
+        return (
+            mean,
+            variance,
+            integrated(objective.model.likelihood, "predict_log_density", *arguments),
+        )
 
 
 def _best_noise(squared_errors: Array, variance: Array) -> tuple[float, float]:

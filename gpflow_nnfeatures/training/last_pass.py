@@ -1,5 +1,6 @@
 """The exact ELBO, and the best q(u) for the trained hyperparameters: in float64, in batches."""
 
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,19 +87,18 @@ class LastPass:
         return total - float(kl), sites
 
     def _sweep(self, prior: Prior, mean: Any, P: Any, deadline: float, is_strict: bool) -> Sweep:
-        objective, sums = self.objective, None
+        objective = self.objective
+        sums: list[tf.Tensor] = []
         for start, X, Y in self._batches(deadline):
             found, diagonal = objective.marginals(prior, mean, P, X)
             expected = objective.expectations(X, Y, found, diagonal, 1.0, start)
             if is_strict:
                 check_finite(expected.values, self.rows.order[start:])
-            terms = tf.reduce_sum(expected.values), *objective.sites(found, expected)
-            sums = (
-                terms if sums is None else [_added(*pair) for pair in zip(sums, terms, strict=True)]
-            )
-        scale = len(self.rows) / self.count
-        total, *sites = (None if A is None else scale * A for A in sums or ())
-        return Sweep(float(total), Sites(*sites))  # type: ignore[arg-type]
+            sites = [A for A in objective.sites(found, expected) if A is not None]
+            terms = [tf.reduce_sum(expected.values), *sites]
+            sums = [A + B for A, B in zip_longest(terms, sums, fillvalue=0)]
+        total, *sites = (len(self.rows) / self.count * A for A in sums)
+        return Sweep(float(total), Sites(*sites))
 
     def _own_elbo(self, deadline: float) -> float:
         model = self.objective.model
@@ -116,10 +116,6 @@ class LastPass:
             if 2 * self.log.now() - began > deadline:
                 self.count = stop
                 return
-
-
-def _added(total: Any, term: Any) -> Any:
-    return None if term is None else total + term
 
 
 def check_finite(values: tf.Tensor, places: Any) -> None:

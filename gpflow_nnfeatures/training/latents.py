@@ -61,7 +61,9 @@ class Latents:
         That gives Kuf [groups, M, N] in the precision `dtype`, and k(x, x) as [groups, N].
         """
         make = self._joint if self.is_joint else self._group
-        grams, crosses = zip(*(make(*group, dtype) for group in self.groups), strict=True)
+        grams, crosses = zip(
+            *(make(part, kernel, dtype) for part, kernel in self.groups), strict=True
+        )
 
         def at(X: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             H = self.deep.embed(self.deep.sliced(X)) if self.deep else X
@@ -72,7 +74,7 @@ class Latents:
         if self.is_orthonormal:
             return None, at
         K = with_shape(tf.stack(grams), [len(grams), self.size, self.size])
-        return tf.linalg.set_diag(K, tf.linalg.diag_part(K) + gpflow.default_jitter()), at
+        return K + gpflow.default_jitter() * tf.eye(self.size, dtype=tf.float64), at
 
     def _group(self, features: Any, kernel: Kernel, dtype: tf.DType) -> tuple[Any, Cross]:
         def diagonal(X: tf.Tensor) -> tf.Tensor:

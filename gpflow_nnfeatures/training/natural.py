@@ -21,7 +21,7 @@ class Sites(NamedTuple):
 
     slope: tf.Tensor
     curvature: tf.Tensor
-    convex: tf.Tensor | None
+    convex: tf.Tensor | None = None
     """The part of G from rows at which the log likelihood is convex, if there may be any."""
 
 

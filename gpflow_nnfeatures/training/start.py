@@ -6,7 +6,7 @@ would crawl along the ridge between it and the kernel's variance.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeGuard
 
 import gpflow
 import numpy as np
@@ -45,7 +45,7 @@ def match_scale(model: Any, X: Array, Y: Array) -> None:
                 variance.assign(ratio * variance)
 
 
-def _is_free(parameter: Any) -> bool:
+def _is_free(parameter: Any) -> TypeGuard[gpflow.Parameter]:
     return isinstance(parameter, gpflow.Parameter) and parameter.trainable
 
 

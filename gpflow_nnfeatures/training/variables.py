@@ -1,7 +1,7 @@
 """A model's trainable variables as one vector, with the size of a natural step in each entry.
 
-An optimizer's cost for each variable would outweigh a small model's step. And Adam moves every entry
-by about its rate, which suits only entries whose own scale is 1.
+An optimizer's cost for each variable would outweigh a small model's step. And Adam moves every
+entry by about its rate, which suits only entries whose own scale is 1.
 """
 
 from collections.abc import Iterator, Sequence

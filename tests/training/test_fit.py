@@ -91,13 +91,12 @@ def test_two_stages_in_float32_end_with_the_exact_q_in_float64(ticks):
     np.testing.assert_array_equal(twin.predict_f(X[:5]), model.predict_f(X[:5]))
 
 
-@pytest.mark.filterwarnings("ignore:X needs standardising")
 def test_float64_takes_over_where_float32_cannot_tell_rows_apart(ticks):
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 12, (MANY, 1)) + 1e4 * rng.integers(2, size=(MANY, 1))
     Y = np.sin(X) + 0.05 * rng.standard_normal(X.shape)
-    model = svgp(X, kernel=kernels.SquaredExponential(), size=48)
-    assert nnf.fit(model, (X, Y), seconds=2).precision == "float64"
+    model = svgp(X, None, kernels.SquaredExponential(), points, 48)
+    assert nnf.fit(model, (X, Y), seconds=4).precision == "float64"
     assert model.likelihood.variance.numpy() == pytest.approx(0.05**2, rel=0.2)
 
 

@@ -124,8 +124,9 @@ def test_only_features_that_from_data_placed_are_placed_again():
         assert np.array_equal(centres, before) != may_move
 
 
+@pytest.mark.filterwarnings("ignore:X needs standardising")
 def test_there_is_no_first_stage_where_a_quarter_cannot_resolve_the_prior():
-    X = np.linspace(0, 200, 1000)[:, None]
-    short, long = (gpflow.kernels.SquaredExponential(lengthscales=size) for size in (1.5, 20.0))
+    X = np.linspace(-1, 1, 1000)[:, None]
+    short, long = (gpflow.kernels.SquaredExponential(lengthscales=size) for size in (0.015, 0.2))
     assert Quarter.of(svgp(X, None, short, size=200), X) is None
     assert Quarter.of(svgp(X, None, long, size=200), X) is not None

@@ -1,0 +1,123 @@
+"""`fit` beside tuned inducing points in GPflow and GPyTorch, and its memory on many rows.
+
+Each run is stored as it finishes, so this resumes where it stopped.
+"""
+
+import resource
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import gpflow
+import matplotlib.pyplot as plt
+import numpy as np
+
+import gpflow_nnfeatures as nnf
+
+from .common import FIGURES, parser_with_data, print_table
+from .fit_peers import SHORT, curve, tuned
+from .fit_runs import SECONDS, best_size, run
+from .fit_tasks import OTHERS, REGRESSION, Task
+
+SPLITS = range(3)
+PEERS = {"GPflow": 120, "GPyTorch": 60}
+OTHER_SECONDS = 60
+
+
+def ours(task: Task, family: str, seconds: float) -> tuple[int, float]:
+    """M, which is chosen at `SECONDS`, and the mean test NLPD."""
+    size = best_size(task, family, SECONDS)
+    results = [run(task._replace(split=split), family, size, seconds) for split in SPLITS]
+    return size, float(np.mean([result["test"] for result in results]))
+
+
+def theirs(task: Task, peer: str, seconds: float) -> tuple[Any, Any]:
+    """The recipe, and the mean test NLPD at each of its times."""
+    recipe = tuned(task, peer, seconds)
+    curves = [curve(task._replace(split=split), recipe) for split in SPLITS]
+    return recipe, np.mean([[point["test"] for point in points] for points in curves], 0)
+
+
+def regression(folder: Path) -> None:
+    tasks, rows = [Task(folder, name) for name in REGRESSION], []
+
+    def add(label: str, cells: list[tuple[Any, float]]) -> None:
+        texts = [f"{nlpd:.3f} ({note})" for note, nlpd in cells]
+        rows.append([label, *texts, np.mean([nlpd for _, nlpd in cells])])
+
+    for peer, longest in PEERS.items():
+        for seconds in (SHORT, longest):
+            results = [theirs(task, peer, seconds) for task in tasks]
+            add(
+                f"{peer}, {seconds} s", [(f"{r.size}, {r.rate}", nlpds[-1]) for r, nlpds in results]
+            )
+    for family in ("points", "neurons"):
+        add(f"fit, {family}, {SECONDS} s", [ours(task, family, SECONDS) for task in tasks])
+    print_table(rows, ["NLPD (M, rate)", *REGRESSION, "Mean"], ".3f")
+
+
+def picture(folder: Path) -> None:
+    """A peer's first point is a short run, and the others lie along its long one."""
+    figure, axes = plt.subplots(1, 4, figsize=(11, 2.9), layout="constrained")
+    for ax, name in zip(axes, REGRESSION, strict=True):
+        task, budgets = Task(folder, name), (SECONDS / 2, SECONDS)
+        ax.plot(budgets, [ours(task, "neurons", s)[1] for s in budgets], "D-", label="fit, neurons")
+        ax.plot(SECONDS, ours(task, "points", SECONDS)[1], "xC0", label="fit, points")
+        for (peer, seconds), style in zip(PEERS.items(), ("o-C1", "s-C2"), strict=True):
+            recipe, nlpds = theirs(task, peer, seconds)
+            short = theirs(task, peer, SHORT)[1][-1]
+            ax.plot([SHORT, *recipe.times[-2:]], [short, *nlpds[-2:]], style, label=peer)
+        ax.set(title=name, xlabel="CPU seconds", xscale="log")
+        ax.set_xticks(ticks := [4, 8, 30, 60, 120], map(str, ticks))
+        ax.minorticks_off()
+    axes[0].set(ylabel="test NLPD (lower is better)")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
+    figure.savefig(FIGURES / "accuracy_against_time.png", dpi=90)
+
+
+def likelihoods(folder: Path) -> None:
+    rows = []
+    for name in OTHERS:
+        task, seconds = Task(folder, name), OTHER_SECONDS / 5
+        recipe, size = tuned(task, "GPflow", OTHER_SECONDS), best_size(task, "neurons", seconds)
+        peer = f"{recipe.size}, {'natural' if recipe.natural else 'Adam'}, {recipe.rate}"
+        result = run(task, "neurons", size, seconds)
+        rows.append([name, curve(task, recipe)[-1]["test"], peer, result["test"], size])
+    print_table(rows, ["NLPD", "GPflow, 60 s", "M, optimizer, rate", "fit, 12 s", "M"], ".3f")
+
+
+def peak_megabytes(count: int) -> list[float]:
+    """The data's size, and the process's peak after training and after predicting at all rows."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((count, 8))
+    Y = np.sin(X[:, :1] * X[:, 1:2]) + 0.1 * rng.standard_normal((count, 1))
+    kernel = gpflow.kernels.Matern32(lengthscales=np.full(8, 3.0))
+    features = nnf.NeuronFeatures.from_data(X, kernel, 128, seed=0)
+    model = gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features)
+    sizes = [(X.nbytes + Y.nbytes) / 2**20]
+    for work in (lambda: nnf.fit(model, (X, Y), progress=False), lambda: model.predict_y(X)):
+        work()
+        sizes.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10)
+    return sizes
+
+
+def memory(folder: Path) -> None:
+    rows = []
+    for count in (100_000, 1_000_000):
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            rows.append([count, *pool.submit(peak_megabytes, count).result()])
+    print_table(rows, ["Rows", "Data, MiB", "Peak in fit", "Peak after predict_y"], ".0f")
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (regression, picture, likelihoods, memory)}
+    parser = parser_with_data(__doc__)
+    parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
+    args = parser.parse_args()
+    for name in args.parts:
+        parts[name](args.data)
+
+
+if __name__ == "__main__":
+    main()
