@@ -25,7 +25,7 @@ from .variables import Variables
 FEW_ROWS, FEW_ENTRIES = 2048, 2**18
 SAMPLE_ROWS = 256
 QUARTER_SHARE = 0.25  # Of a budget.
-RATE, RESUMED_RATE, NETWORK_RATE = 0.1, 0.05, 0.04
+RATE, NETWORK_RATE = 0.06, 0.04
 GAMMA, FULL_BATCH_GAMMA = 0.4, 0.6
 ROWS_PER_FEATURE, MIN_BATCH, MAX_BATCH = 4, 512, 4096
 MIN_FLOAT32_FEATURES = 48
@@ -164,7 +164,7 @@ class Run:
     def _settings(self, objective: Any) -> Settings:
         size = objective.latents.size if self.is_natural else self.model.q_mu.shape[0]
         batch = min(max(ROWS_PER_FEATURE * size, MIN_BATCH), MAX_BATCH, len(self.rows))
-        rate = NETWORK_RATE if self.is_network else RATE if self.is_fresh else RESUMED_RATE
+        rate = NETWORK_RATE if self.is_network else RATE
         # Without the noise of batches to average out, q(u) can follow the kernel more closely.
         gamma = FULL_BATCH_GAMMA if batch == len(self.rows) else GAMMA
         is_large = self.is_natural and (self.is_network or size >= MIN_FLOAT32_FEATURES)
