@@ -15,6 +15,7 @@ nav:
       - choosing.md
       - Quick start (notebook): notebooks/quick_start.md
   - I have a GPflow model:
+      - fit.md
       - neurons.md
       - deep.md
       - quadrature.md
@@ -38,6 +39,7 @@ nav:
       - extending.md
   - Reference:
       - Every public name: api.md
+      - reference/training.md
       - reference/inducing-variables.md
       - reference/kernels.md
       - reference/activations.md
@@ -50,6 +52,7 @@ nav:
       - statistics_format.md
   - Benchmarks:
       - Hardware and data: benchmarks/README.md
+      - Training: benchmarks/fit.md
       - Features: benchmarks/features.md
       - Deep neurons: benchmarks/deep.md
       - Raw tables: benchmarks/tables.md

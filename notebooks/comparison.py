@@ -18,7 +18,7 @@ from scipy.cluster.vq import kmeans2
 import gpflow_nnfeatures as nnf
 
 SIZES = (16, 32, 64)[: reduce_in_tests(3, 1)]
-STEPS = reduce_in_tests(200, 2)
+SECONDS = reduce_in_tests(5, 1)
 
 elevation = get_sample_data("jacksboro_fault_dem.npz")["elevation"][:60, :60].astype(float)
 grid = np.indices(elevation.shape).reshape(2, -1).T
@@ -67,13 +67,7 @@ for name, (make_kernel, make_features) in families.items():
         kernel = make_kernel()
         features = make_features(X[train], kernel, M)
         model = gpflow.models.SGPR((X[train], Y[train]), kernel, features, noise_variance=0.1)
-        # Tracing pays only in a long run.
-        gpflow.optimizers.Scipy().minimize(
-            model.training_loss,
-            model.trainable_variables,
-            options={"maxiter": STEPS},
-            compile=STEPS > 10,
-        )
+        nnf.fit(model, seconds=SECONDS, progress=False)
         scores.append(-np.mean(model.predict_log_density((X[test], Y[test]))))
         rmse = np.sqrt(np.mean((model.predict_f(X[test])[0] - Y[test]) ** 2))
         print(f"{name:18}{M:4}{model.elbo():9.1f}{rmse:7.3f}{scores[-1]:7.3f}")

@@ -14,7 +14,6 @@ from gpflow.ci_utils import reduce_in_tests
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures import quadrature
 
-STEPS = reduce_in_tests(100, 2)
 rng = np.random.default_rng(0)
 
 # %% [markdown]
@@ -70,12 +69,7 @@ figure, axes = plt.subplots(2, figsize=(9, 5), sharex=True, layout="constrained"
 for ax, (title, kernel) in zip(axes, kernels.items(), strict=True):
     features = nnf.QuadratureFeatures.from_data(X, kernel, 41, seed=0)
     model = gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.1)
-    gpflow.optimizers.Scipy().minimize(
-        model.training_loss,
-        model.trainable_variables,
-        options={"maxiter": STEPS},
-        compile=STEPS > 2,
-    )
+    nnf.fit(model)
     exact = gpflow.models.GPR((X, Y), kernel, likelihood=model.likelihood)
     mean, variance = (values.numpy()[:, 0] for values in model.predict_f(grid))
     ax.plot(X, Y, "k.", markersize=3)

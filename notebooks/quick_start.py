@@ -2,26 +2,21 @@
 # # Quick start
 #
 # Swap the inducing points of a stock SVGP for neurons, then put a small network under them, and
-# train as before. The data are 138,632 elevations around the Jacksboro fault in Tennessee, which
-# ship with matplotlib.
+# train each with one call. The data are 138,632 elevations around the Jacksboro fault in Tennessee,
+# which ship with matplotlib.
 
 # %%
-import time
-
 import gpflow
 import matplotlib.pyplot as plt
 import numpy as np
-import tensorflow as tf
 from gpflow.ci_utils import reduce_in_tests
 from matplotlib.cbook import get_sample_data
 from scipy.cluster.vq import kmeans2
-from tqdm.auto import trange
 
 import gpflow_nnfeatures as nnf
 
-NUM_INDUCING = reduce_in_tests(128, 16)
-SECONDS = reduce_in_tests(25, 1)
-BATCH, RATE = 512, 0.02
+NUM_INDUCING = reduce_in_tests(256, 16)
+SECONDS = reduce_in_tests(10, 2)
 
 elevation = get_sample_data("jacksboro_fault_dem.npz")["elevation"].astype(float)
 grid = np.indices(elevation.shape).reshape(2, -1).T
@@ -43,7 +38,7 @@ deep = nnf.kernels.DeepKernel.from_data(X[train], seed=0)
 last_layer = nnf.NeuronFeatures.from_data(X[train], deep, num_inducing=32, seed=0)
 
 models = {
-    name: gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(0.3), z, num_data=len(train))
+    name: gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(0.3), z)
     for name, kernel, z in [
         ("points", matern, points),
         ("neurons", zonal, neurons),
@@ -52,39 +47,16 @@ models = {
 }
 
 # %% [markdown]
-# Each trains with Adam for the same time, at a rate that falls over the second half. So the scores
-# depend on your machine's speed. [The benchmarks](../docs/benchmarks/README.md) compare tuned
-# models, on data with more columns.
-
+# `fit` trains each for the same time, so the scores depend on your machine's speed.
+# [The benchmarks](../docs/benchmarks/fit.md) compare it with GPflow's and GPyTorch's own training.
 
 # %%
-def fit(name, model):
-    optimizer, rng = gpflow.keras.tf_keras.optimizers.Adam(RATE), np.random.default_rng(0)
-
-    @tf.function
-    def step(batch):
-        optimizer.minimize(lambda: model.training_loss(batch), model.trainable_variables)
-
-    def take_step():
-        rows = train[rng.integers(len(train), size=BATCH)]
-        step((X[rows], Y[rows]))
-
-    take_step()  # Tracing is not timed.
-    steps, start = 0, time.perf_counter()
-    for second in trange(1, SECONDS + 1, desc=name, unit="s"):
-        optimizer.learning_rate.assign(RATE * min(1, 2 - (2 * second - 1) / SECONDS))
-        while time.perf_counter() - start < second:
-            take_step()
-            steps += 1
-    return steps
-
-
-report = [f"{f'after {SECONDS} s':14}{'test RMSE':>10}{'test NLPD':>11}{'steps':>8}"]
+report = [f"{f'after {SECONDS} s':14}{'test RMSE':>10}{'test NLPD':>11}"]
 for name, model in models.items():
-    steps = fit(name, model)
+    print(name, nnf.fit(model, (X[train], Y[train]), seconds=SECONDS))
     rmse = np.sqrt(np.mean((model.predict_f(X[test])[0] - Y[test]) ** 2))
     nlpd = -np.mean(model.predict_log_density((X[test], Y[test])))
-    report.append(f"{name:14}{rmse:10.3f}{nlpd:11.3f}{steps:8}")
+    report.append(f"{name:14}{rmse:10.3f}{nlpd:11.3f}")
 print("\n".join(report))
 
 # %%

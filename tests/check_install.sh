@@ -35,8 +35,7 @@ Y = np.sin(X[:, :1]) * X[:, 1:]
 kernel = nnf.kernels.NTK(input_dim=2)
 features = nnf.NeuronFeatures.from_data(X, kernel, num_inducing=20, seed=0)
 model = gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features, num_data=len(X))
-loss = model.training_loss_closure((X, Y))
-gpflow.optimizers.Scipy().minimize(loss, model.trainable_variables, options={"maxiter": 200})
+nnf.fit(model, (X, Y))
 error = np.std(model.predict_f(X)[0] - Y)
 assert error < 0.25 * Y.std(), error
 print(f"The installed package trains: RMSE {error:.3f}")

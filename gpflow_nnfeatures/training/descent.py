@@ -56,12 +56,13 @@ class Descent:
         self.tracing_seconds = self.step_seconds = 0.0
         self._caution, self._best = 1.0, np.inf
 
-    def run(self, deadline: float, last_pass: LastPass | None) -> None:
-        """Until convergence, or until there is just time before `deadline` for any `last_pass`."""
-        if self.log.now() >= deadline:
-            return
+    def prepare(self) -> None:
+        """Trace the steps, in float32 if that is safe at the start."""
         is_safe = self.settings.is_large and self._rounding() < ROUNDING_TOLERANCE
         self._trace(tf.float32 if is_safe else tf.float64)
+
+    def run(self, deadline: float, last_pass: LastPass | None) -> None:
+        """Until convergence, or until there is just time before `deadline` for any `last_pass`."""
         start, next_probe, schedule = self.log.now(), FIRST_PROBE, self.schedule
         while not schedule.has_converged:
             now, per_row = self.log.now(), self.step_seconds / self.settings.batch

@@ -35,15 +35,15 @@ class Plain:
     def __init__(self, model: Any, num_rows: int) -> None:
         self.model, self.num_rows, self.variables = model, num_rows, model.trainable_variables
 
+    def loss(self, X: tf.Tensor, Y: tf.Tensor) -> tf.Tensor:
+        """Any model but an SVGP has its own data."""
+        if isinstance(self.model, SVGP):
+            return self.model.training_loss((X, as_targets(self.model.likelihood, Y)))
+        return self.model.training_loss()
+
     def step(self, q: Any, X: Any, Y: Any, gamma: Any, seed: Any, dtype: tf.DType) -> Step:
         with tf.GradientTape() as tape:
-            if isinstance(self.model, SVGP):
-                loss = (
-                    self.model.training_loss((X, as_targets(self.model.likelihood, Y)))
-                    / self.num_rows
-                )
-            else:
-                loss = self.model.training_loss() / self.num_rows
+            loss = self.loss(X, Y) / self.num_rows
         return Step(loss, tape.gradient(loss, self.variables), q)
 
 

@@ -15,7 +15,7 @@ from .held_out import HeldOut, can_overfit, is_held_out
 from .history import Log
 from .last_pass import MAX_SHARE, LastPass, check_finite
 from .natural import Q
-from .objectives import OnePass, Plain, as_targets
+from .objectives import OnePass, Plain
 from .rows import Rows
 from .schedule import Schedule
 from .stages import Quarter
@@ -41,7 +41,7 @@ class Run:
         self.model, self.log, rng = model, log, np.random.default_rng(seed)
         self.is_natural = OnePass.serves(model)
         self.is_network = can_overfit(model.kernel)
-        self.all_rows = self.rows = Rows(X, Y, rng)
+        self.rows = Rows(X, Y, rng)
         takes_batches = self.is_natural or isinstance(model, SVGP)
         if validation is None and self.is_network and takes_batches:
             is_held = is_held_out(X)
@@ -51,19 +51,17 @@ class Run:
         self.validation = validation if takes_batches else None
         self.objective = self._objective(model, len(X))
         self.last_pass = LastPass(self.objective, Rows(X, Y, rng), log)
+        self.takes_lbfgs = not takes_batches or (validation is None and self._suits_lbfgs())
+        self.is_fresh = _is_untrained(model)
         self.q: Any = None
-        is_random = isinstance(model.likelihood, MonteCarloLikelihood)
-        is_exact = self.objective.is_conjugate or not (self.is_natural or is_random)
-        is_few = len(X) <= FEW_ROWS or (
-            self.is_natural and len(X) * self.objective.latents.size <= FEW_ENTRIES
-        )
-        self.takes_lbfgs = not takes_batches or (is_exact and is_few and validation is None)
-        if isinstance(model, SVGP):
-            self.is_fresh = not np.any(model.q_mu)
-        else:
-            self.is_fresh = getattr(
-                getattr(model, "inducing_variable", None), "are_as_started", False
-            )
+
+    def _suits_lbfgs(self) -> bool:
+        """It needs an exact gradient, at a low enough cost."""
+        if not self.is_natural:
+            is_random = isinstance(self.model.likelihood, MonteCarloLikelihood)
+            return not is_random and len(self.rows) <= FEW_ROWS
+        most = max(FEW_ROWS, FEW_ENTRIES // self.objective.latents.size)
+        return self.objective.is_conjugate and len(self.rows) <= most
 
     def _objective(self, model: Any, num_rows: int) -> Any:
         return OnePass(model, num_rows) if self.is_natural else Plain(model, num_rows)
@@ -74,10 +72,7 @@ class Run:
         places = np.r_[rows.order[:SAMPLE_ROWS], doubtful_rows(self.model, rows.X, rows.Y)]
         X, Y = tf.constant(rows.X[places]), tf.constant(rows.Y[places])
         if not self.is_natural:
-            loss = self.model.training_loss(
-                *[(X, as_targets(self.model.likelihood, Y))] * isinstance(self.model, SVGP)
-            )
-            return check_finite(loss[None], [0])
+            return check_finite(objective.loss(X, Y)[None], places)
         self.q = Q.prior(objective.latents.count, objective.latents.size)
         if objective.holds_q and not self.is_fresh:
             self.q = objective.form.read(self.model, objective.prior().factor)
@@ -86,8 +81,8 @@ class Run:
     def train(self) -> float:
         """The final ELBO. However it ends, the model gets a q(u) that suits its hyperparameters."""
         try:
-            if self.is_natural and self.is_fresh:
-                match_scale(self.model, *self.rows.at(slice(SAMPLE_ROWS)))
+            if self.is_natural and (self.is_fresh or not self.objective.holds_q):
+                match_scale(self.model, *self.rows.at(slice(SAMPLE_ROWS)), self.is_fresh)
             return self._train()
         finally:
             if self.is_natural and self.objective.holds_q:
@@ -125,10 +120,10 @@ class Run:
     def _descend(self) -> None:
         if self.is_natural and self.is_fresh and not (self.validation or self.is_network):
             quarter = Quarter.of(self.model, self.rows.at(slice(SAMPLE_ROWS))[0])
-            if quarter:
-                tracing = self._descend_on(quarter)
-                if self.log.now() + 2 * tracing > (1 - MAX_SHARE) * self.log.budget:
-                    return
+            if quarter and not self._descend_on(quarter):
+                return
+        if self.log.now() > (1 - MAX_SHARE) * self.log.budget:
+            return
         objective = self._objective(self.model, len(self.rows))
         held_out = HeldOut(objective, *self.validation) if self.validation else None
         settings = self._settings(objective)
@@ -140,26 +135,34 @@ class Run:
         try:
             if held_out and not self.is_fresh:
                 held_out.score(descent.state)
+            descent.prepare()
             descent.run(self.log.budget, self.last_pass)
         finally:
             self.q = descent.finish()
             if held_out:
                 held_out.set_noise()
 
-    def _descend_on(self, quarter: Quarter) -> float:
-        """The first stage. It returns the seconds that tracing took."""
+    def _descend_on(self, quarter: Quarter) -> bool:
+        """The first stage, and whether a second may follow. Else it takes all the time."""
         rows, log, sample = self.rows, self.log, None
         objective = self._objective(quarter.model, len(rows))
         q = Q.prior(objective.latents.count, objective.latents.size)
         schedule = Schedule(4 * TOLERANCE, 300, 0.3)
         descent = Descent(objective, rows, q, self._settings(objective), schedule, log)
         try:
-            descent.run(log.now() + QUARTER_SHARE * (log.budget - log.now()), None)
+            end, last = (
+                log.now() + QUARTER_SHARE * (log.budget - log.now()),
+                (1 - MAX_SHARE) * log.budget,
+            )
+            descent.prepare()
+            # A second stage must be traced too, and then have some time to run.
+            is_first = log.now() + 4 * descent.tracing_seconds < last
+            descent.run(max(end, log.now() + descent.tracing_seconds) if is_first else last, None)
             sample = rows.at(slice(20 * len(quarter.is_kept)))[0]
         finally:
             self.q = quarter.join(descent.finish(), sample, rows.rng)
         log.converged = False
-        return descent.tracing_seconds
+        return is_first
 
     def _settings(self, objective: Any) -> Settings:
         size = objective.latents.size if self.is_natural else self.model.q_mu.shape[0]
@@ -169,3 +172,10 @@ class Run:
         gamma = FULL_BATCH_GAMMA if batch == len(self.rows) else GAMMA
         is_large = self.is_natural and (self.is_network or size >= MIN_FLOAT32_FEATURES)
         return Settings(batch, rate, gamma, 5 if objective.is_conjugate else 20, is_large)
+
+
+def _is_untrained(model: Any) -> bool:
+    """An SGPR has no q(u) to tell by, so only neurons that have never moved can."""
+    if isinstance(model, SVGP):
+        return not np.any(model.q_mu)
+    return getattr(getattr(model, "inducing_variable", None), "are_as_started", False)

@@ -19,30 +19,37 @@ from .latents import Latents
 MAX_RATIO = 30.0  # Of variances. Within it, a few dozen steps do as well.
 
 
-def match_scale(model: Any, X: Array, Y: Array) -> None:
-    """X and Y are a sample of the rows. Only trainable Parameters change."""
-    likelihood, mean, kernel = model.likelihood, model.mean_function, model.kernel
+def match_scale(model: Any, X: Array, Y: Array, may_shrink: bool) -> None:
+    """X and Y are a sample of the rows. Only trainable Parameters change.
+
+    A trained kernel can have far more variance than Y, so only an untrained one `may_shrink`.
+    """
+    likelihood, mean = model.likelihood, model.mean_function
     if type(likelihood) is not gpflow.likelihoods.Gaussian:
         return
-    prior = np.mean(Latents(model).prior(tf.float64)[1](tf.constant(X))[1])
-    prior += np.mean(likelihood.variance_at(X))
+    noise = np.mean(likelihood.variance_at(X))
+    prior = noise + np.mean(Latents(model).prior(tf.float64)[1](tf.constant(X))[1])
     residuals = Y - np.asarray(mean(X))
-    if 1 / MAX_RATIO < np.mean(residuals**2) / prior < MAX_RATIO:
+    if may_shrink / MAX_RATIO <= np.mean(residuals**2) / prior <= MAX_RATIO:
         return
-    level: Any = mean.c if type(mean) is gpflow.functions.Constant else None
-    level = mean.b if type(mean) is gpflow.functions.Linear else level
-    if _is_free(level):
+    levels = {gpflow.functions.Constant: "c", gpflow.functions.Linear: "b"}
+    if _is_free(level := getattr(mean, levels.get(type(mean), ""), None)):
         shift = residuals.mean(0 if np.size(level) == Y.shape[1] else None)
         level.assign(level + np.reshape(shift, level.shape))
         residuals = residuals - shift
-    if not (ratio := np.mean(residuals**2) / prior):
-        return
+    size = np.mean(residuals**2)
     # Parts of a kernel may share one Parameter.
-    for variance in {id(p): p for p in (*_variances(kernel), likelihood.variance)}.values():
-        if _is_free(variance):
-            # A transform may set limits, and `assign` refuses a value beyond them.
-            with suppress(tf.errors.InvalidArgumentError):
-                variance.assign(ratio * variance)
+    for variance in {id(p): p for p in _variances(model.kernel)}.values():
+        _multiply(variance, size / prior)
+    # Too little noise is the worse start, so it shrinks only to the size of Y.
+    _multiply(likelihood.variance, size / prior if size > prior else min(size / noise / 2, 1))
+
+
+def _multiply(parameter: Any, factor: float) -> None:
+    # A transform may set limits, and `assign` refuses a value beyond them.
+    if _is_free(parameter):
+        with suppress(tf.errors.InvalidArgumentError):
+            parameter.assign(factor * parameter)
 
 
 def _is_free(parameter: Any) -> TypeGuard[gpflow.Parameter]:

@@ -111,6 +111,14 @@ def test_a_period_and_large_units_need_no_tuning():
     assert model.likelihood.variance.numpy() == pytest.approx(100, rel=0.1)
 
 
+@pytest.mark.parametrize("unit", [0.03, 1e4])
+def test_the_units_of_y_do_not_matter(unit):
+    X, Y = regression(200)
+    model, scaled = svgp(X, size=12), svgp(X, size=12)
+    elbo = nnf.fit(scaled, (X, unit * Y)).final_elbo + len(X) * np.log(unit)
+    assert elbo == pytest.approx(nnf.fit(model, (X, Y)).final_elbo, abs=0.02 * len(X))
+
+
 def test_the_seed_alone_sets_the_model_even_with_random_draws(monkeypatch):
     X, Y = regression(700)
     labels, models = np.digitize(Y, [-0.5, 0.5]), []
