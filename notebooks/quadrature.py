@@ -9,7 +9,6 @@
 import gpflow
 import matplotlib.pyplot as plt
 import numpy as np
-from gpflow.ci_utils import reduce_in_tests
 
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures import quadrature

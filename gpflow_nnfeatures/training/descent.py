@@ -132,7 +132,9 @@ class Descent:
             is_good = _is_finite(losses, state.values, *state.q[:1])
         except tf.errors.InvalidArgumentError:  # A Cholesky or one of our checks has failed.
             is_good = False
-        self.step_seconds = (self.log.now() - start) / count
+        # An average, since one stall of the machine must not cut the decay of the rates short.
+        latest = (self.log.now() - start) / count
+        self.step_seconds = 0.7 * (self.step_seconds or latest) + 0.3 * latest
         schedule.steps += count
         # The median, since one outlying row can raise the loss of its batch by any amount.
         if not is_good or np.median(losses) > self._best + 1 + abs(self._best):
@@ -141,7 +143,7 @@ class Descent:
             self.log.undone += 1
             return False
         self.safe, self.state, self._caution = self.state, state, min(1.05 * self._caution, 1)
-        if count >= 10:
+        if schedule.steps > warm_up:
             self._best = min(self._best, float(np.median(losses)))
         loss, score = float(losses.mean()), np.nan
         if not self.held_out:

@@ -34,8 +34,8 @@ class Latents:
 
     def __init__(self, model: Any) -> None:
         self.model, features, kernel = model, model.inducing_variable, model.kernel
-        self.posterior_class = get_posterior_class(kernel, features)
-        self.deep = kernel if self.posterior_class is DeepPosterior else None
+        posterior_class = get_posterior_class(kernel, features)
+        self.deep = kernel if posterior_class is DeepPosterior else None
         self.kernel = kernel = kernel.kernel if self.deep else kernel
         is_wrapped = isinstance(features, stock.MultioutputInducingVariables)
         is_multioutput = isinstance(kernel, MultioutputKernel)
@@ -43,8 +43,8 @@ class Latents:
         self.is_mixed = is_wrapped and isinstance(kernel, LinearCoregionalization)
         is_independent = is_wrapped and type(kernel) in INDEPENDENT
         self.groups = latents(features, kernel) if is_independent else [(features, kernel)]
-        is_ours = self.posterior_class.__module__.startswith("gpflow")
-        self.is_known = is_ours and (is_independent or self.is_joint or not is_multioutput)
+        is_builtin = posterior_class.__module__.startswith("gpflow")  # Or of this package.
+        self.is_known = is_builtin and (is_independent or self.is_joint or not is_multioutput)
         # GPflow's own wrappers add jitter even to an identity.
         self.is_orthonormal = (
             not is_wrapped or isinstance(features, SharedFiniteRankFeatures)

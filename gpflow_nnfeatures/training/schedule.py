@@ -31,7 +31,7 @@ class Schedule:
     def observe(self, loss: float) -> None:
         self._losses.append((self.steps, loss))
         steps, losses = np.transpose(self._losses)
-        thirds = np.ceil(3 * steps / self.steps)
+        thirds = np.ceil(3 * steps / max(self.steps, 1))
         middle, last = losses[thirds == 2], losses[thirds == 3]
         tolerance = self.tolerance * max(self.steps / 1000, 1)
         if not len(middle) or middle.mean() - last.mean() > tolerance:
