@@ -34,6 +34,15 @@ def parser_with_data(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def run_parts(description: str | None, *parts: Callable[[Path], None]) -> None:
+    """Call each part with the data's folder, or only those that `--parts` names."""
+    by_name, parser = {part.__name__: part for part in parts}, parser_with_data(description)
+    parser.add_argument("--parts", nargs="+", default=list(by_name), choices=list(by_name))
+    args = parser.parse_args()
+    for name in args.parts:
+        by_name[name](args.data)
+
+
 def standardise(split: Split) -> Split:
     """Scale inputs and targets by the training rows alone."""
 

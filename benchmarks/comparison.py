@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from .common import UCI_SETS, parser_with_data, print_table
+from .common import UCI_SETS, print_table, run_parts
 from .comparison_families import FAMILIES, MAIN_FAMILIES
 from .comparison_size import CLASSIFICATION, equal_size
 from .fit_runs import SECONDS, best_size, run
@@ -30,7 +30,7 @@ def by_set(rows: pd.DataFrame, index: list[str], score: str) -> pd.DataFrame:
     return table.assign(mean=regression.mean(axis=1, skipna=False))
 
 
-def report_time(folder: Path) -> None:
+def equal_time(folder: Path) -> None:
     rows = []
     for family in MAIN_FAMILIES:
         tasks = [Task(folder, name) for name in REGRESSION]
@@ -41,8 +41,11 @@ def report_time(folder: Path) -> None:
     print_table(rows, [f"NLPD (M) at {SECONDS} s", *REGRESSION, "Mean"], ".3f")
 
 
-def report_size(rows: pd.DataFrame) -> None:
-    for size, part in rows.groupby("size"):
+def equal_m(folder: Path) -> None:
+    names = (*UCI_SETS, CLASSIFICATION)
+    rows = [row for name in names for row in equal_size(folder, name, 48, list(FAMILIES))]
+    rows += equal_size(folder, "energy", 210, ["points", "harmonics"])  # All up to degree 3.
+    for size, part in pd.DataFrame(rows).groupby("size"):
         chosen = part.loc[part.groupby(["family", "set", "split"], sort=False).elbo.idxmax()]
         for score in ("nlpd", "elbo", "seconds"):
             show(f"M = {size:.0f}, kernel by ELBO: {score}", by_set(chosen, ["family"], score))
@@ -50,19 +53,5 @@ def report_size(rows: pd.DataFrame) -> None:
         show(f"M = {size:.0f}, by kernel: nlpd", by_set(choosing, ["family", "kernel"], "nlpd"))
 
 
-def main() -> None:
-    parser = parser_with_data(__doc__)
-    parser.add_argument("--tables", nargs="+", default=["time", "size"], choices=["time", "size"])
-    args = parser.parse_args()
-    if "time" in args.tables:
-        report_time(args.data)
-    if "size" in args.tables:
-        names = (*UCI_SETS, CLASSIFICATION)
-        rows = [row for name in names for row in equal_size(args.data, name, 48, list(FAMILIES))]
-        # All the harmonics up to degree 3.
-        rows += equal_size(args.data, "energy", 210, ["points", "harmonics"])
-        report_size(pd.DataFrame(rows))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, equal_time, equal_m)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import deep_models
-from benchmarks.common import UCI_SETS, Split, load_uci, parser_with_data, print_table
+from benchmarks.common import UCI_SETS, Split, load_uci, print_table, run_parts
 from benchmarks.fit_tasks import REGRESSION
 from benchmarks.networks_error_bars import tail_rows
 from benchmarks.timed import remembered, validation_split
@@ -98,14 +98,5 @@ def peers(folder: Path) -> None:
     )
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (budgets, tails, last_layers, peers)}
-    parser = parser_with_data(__doc__)
-    parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
-    args = parser.parse_args()
-    for name in args.parts:
-        parts[name](args.data)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, budgets, tails, last_layers, peers)

@@ -15,7 +15,7 @@ import numpy as np
 
 import gpflow_nnfeatures as nnf
 
-from .common import FIGURES, parser_with_data, print_table
+from .common import FIGURES, print_table, run_parts
 from .fit_peers import SHORT, curve, tuned
 from .fit_runs import SECONDS, best_size, run
 from .fit_tasks import OTHERS, REGRESSION, Task
@@ -110,14 +110,5 @@ def memory(folder: Path) -> None:
     print_table(rows, ["Rows", "Data, MiB", "Peak in fit", "Peak after predict_y"], ".0f")
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (regression, picture, likelihoods, memory)}
-    parser = parser_with_data(__doc__)
-    parser.add_argument("--parts", nargs="+", default=list(parts), choices=list(parts))
-    args = parser.parse_args()
-    for name in args.parts:
-        parts[name](args.data)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, regression, picture, likelihoods, memory)
