@@ -1,4 +1,4 @@
-"""Each family at equal M, trained by equally many steps of L-BFGS, under each kernel that it may choose."""
+"""Each family at equal M, after equally many steps of L-BFGS, under each kernel it may choose."""
 
 import time
 from pathlib import Path

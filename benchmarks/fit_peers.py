@@ -116,5 +116,4 @@ def tuned(task: Task, peer: str, seconds: float) -> Recipe:
     # More time never calls for a smaller model.
     largest = max(512 if peer == "GPflow" else 1024, recipe.size)
     sizes = [size for size in SIZES if recipe.size <= size <= largest]
-    recipe = best(recipe._replace(seconds=seconds, size=sizes[:2][-1]), "size", sizes)
-    return recipe if task.name in REGRESSION else best(recipe, "natural", (True, False))
+    return best(recipe._replace(seconds=seconds, size=sizes[:2][-1]), "size", sizes)
