@@ -22,6 +22,7 @@ from .fit_tasks import OTHERS, REGRESSION, Task
 
 SPLITS = range(3)
 PEERS = {"GPflow": 120, "GPyTorch": 60}
+FAMILIES = ("points", "neurons")
 OTHER_SECONDS = 60
 
 
@@ -46,30 +47,32 @@ def regression(folder: Path) -> None:
         texts = [f"{nlpd:.3f} ({note})" for note, nlpd in cells]
         rows.append([label, *texts, np.mean([nlpd for _, nlpd in cells])])
 
-    for peer, longest in PEERS.items():
-        for seconds in (SHORT, longest):
-            results = [theirs(task, peer, seconds) for task in tasks]
-            add(
-                f"{peer}, {seconds} s", [(f"{r.size}, {r.rate}", nlpds[-1]) for r, nlpds in results]
-            )
-    for family in ("points", "neurons"):
+    for peer, seconds in PEERS.items():
+        results = [theirs(task, peer, seconds) for task in tasks]
+        add(f"{peer}, {seconds} s", [(f"{r.size}, {r.rate}", nlpds[-1]) for r, nlpds in results])
+    for family in FAMILIES:
         add(f"fit, {family}, {SECONDS} s", [ours(task, family, SECONDS) for task in tasks])
+    for peer in PEERS:
+        recipes = [(task, tuned(task, peer, SHORT)) for task in tasks]
+        add(f"split 0: {peer}, {SHORT} s", [(r.size, curve(t, r)[-1]["test"]) for t, r in recipes])
+    for family in FAMILIES:
+        sizes = [(task, best_size(task, family, SECONDS)) for task in tasks]
+        add(f"split 0: fit, {family}", [(M, run(t, family, M, SECONDS)["test"]) for t, M in sizes])
     print_table(rows, ["NLPD (M, rate)", *REGRESSION, "Mean"], ".3f")
 
 
 def picture(folder: Path) -> None:
-    """A peer's first point is a short run, and the others lie along its long one."""
+    """A peer's points lie along its one run, and each of ours is a whole call."""
     figure, axes = plt.subplots(1, 4, figsize=(11, 2.9), layout="constrained")
     for ax, name in zip(axes, REGRESSION, strict=True):
-        task, budgets = Task(folder, name), (SECONDS / 2, SECONDS)
-        ax.plot(budgets, [ours(task, "neurons", s)[1] for s in budgets], "D-", label="fit, neurons")
-        ax.plot(SECONDS, ours(task, "points", SECONDS)[1], "xC0", label="fit, points")
+        task = Task(folder, name)
+        for family, style in zip(FAMILIES, ("xC3", "DC0"), strict=True):
+            ax.plot(SECONDS, ours(task, family, SECONDS)[1], style, label=f"fit, {family}")
         for (peer, seconds), style in zip(PEERS.items(), ("o-C1", "s-C2"), strict=True):
             recipe, nlpds = theirs(task, peer, seconds)
-            short = theirs(task, peer, SHORT)[1][-1]
-            ax.plot([SHORT, *recipe.times[-2:]], [short, *nlpds[-2:]], style, label=peer)
+            ax.plot(recipe.times, nlpds, style, label=f"{peer}, points")
         ax.set(title=name, xlabel="CPU seconds", xscale="log")
-        ax.set_xticks(ticks := [4, 8, 30, 60, 120], map(str, ticks))
+        ax.set_xticks(ticks := [8, 15, 30, 60, 120], map(str, ticks))
         ax.minorticks_off()
     axes[0].set(ylabel="test NLPD (lower is better)")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center")
