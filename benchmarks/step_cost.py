@@ -135,7 +135,7 @@ def adam_table(data: Split, sizes: list[int]) -> None:
 def main() -> None:
     tables = {"fit": fit_table, "adam": adam_table}
     parser = parser_with_data(__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[128, 512])
+    parser.add_argument("--sizes", type=int, nargs="+", default=[128, 256, 512])
     parser.add_argument("--tables", nargs="+", default=list(tables), choices=list(tables))
     args = parser.parse_args()
     tf.get_logger().setLevel("ERROR")
