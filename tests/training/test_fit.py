@@ -97,7 +97,7 @@ def test_float64_takes_over_where_float32_cannot_tell_rows_apart(ticks):
     Y = np.sin(X) + 0.05 * rng.standard_normal(X.shape)
     model = svgp(X, None, kernels.SquaredExponential(), points, 48)
     assert nnf.fit(model, (X, Y), seconds=4).precision == "float64"
-    assert model.likelihood.variance.numpy() == pytest.approx(0.05**2, rel=0.2)
+    assert np.std(model.predict_f(X)[0] - np.sin(X)) < 0.01
 
 
 def test_a_period_and_large_units_need_no_tuning():
