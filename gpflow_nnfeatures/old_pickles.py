@@ -24,6 +24,7 @@ MOVED = {
     "quadrature.spectra:Matern": "quadrature.spectrum:Matern",
     "quadrature.spectra:RationalQuadratic": "quadrature.spectrum:RationalQuadratic",
     "quadrature.spectra:Spectrum": "quadrature.spectrum:Spectrum",
+    "streaming.additive:TermPosterior": "streaming.svgp.terms:TermPosterior",
     # Statistics drop the tally that they held, with its rows, so any plain class will do.
     "streaming.copies:Tally": "streaming.read.rows:Rows",
     "streaming.rows:Rows": "streaming.read.rows:Rows",

@@ -18,7 +18,7 @@ from .kernels.fourier.basis import FourierBasis
 from .kernels.fourier.kernel import QuadratureKernel
 from .models import on_matrices
 from .quadrature import Rule
-from .streaming.additive import TermPosterior, kernel_of, predict_terms, rows_of
+from .streaming.svgp.terms import TermPosterior, kernel_of, predict_terms, rows_of
 from .training import History
 
 if TYPE_CHECKING:

@@ -82,8 +82,8 @@ def weekly():
     return stock.Linear(active_dims=[0]) + season
 
 
-def streamed(Y, likelihood):
-    return quietly(partial(nnf.fit_streaming, likelihood=likelihood), (TABLE, Y), weekly(), 20)
+def streamed(Y, likelihood, table=TABLE):
+    return quietly(partial(nnf.fit_streaming, likelihood=likelihood), (table, Y), weekly(), 20)
 
 
 ZONED = TABLE.assign(day=pd.date_range("2020-03-01", periods=60, tz="Europe/London"))
@@ -117,6 +117,12 @@ def with_every_activation():
     return gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features, q_mu=Y[:12])
 
 
+def with_gaps():
+    kernel = quietly(nnf.kernels.QuadratureKernel.from_data, X, stock.Matern12(), 9, "equispaced")
+    features = nnf.QuadratureFeatures.from_data(X, kernel, 9)
+    return gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features, q_mu=Y[:9])
+
+
 # The upgrade step for a checkpoint of labels: GPflow's own probit, which stops at 0.001.
 CLIPPED = gpflow.likelihoods.Bernoulli(partial(gpflow.likelihoods.utils.inv_probit))
 MODELS_V3 = {
@@ -128,6 +134,7 @@ MODELS_V3 = {
         "poisson", np.round(Y**2), keras.layers.Dense(1, "exponential")
     ),
 }
+MODELS_V4 = {"with_gaps": with_gaps}
 FOLDERS = {
     "v1_fits": MODELS | OTHERS,
     "v1_others": {
@@ -163,6 +170,11 @@ FOLDERS = {
             pd.concat([TOWNS] * 35).assign(size=np.linspace(-1, 1, 2100)), np.arange(2100) // 700
         ),
         "faded_sampler": lambda: QuadratureSampler(1.0, 40, random_state=0).fit(X),
+    },
+    "v4_fits": MODELS_V4
+    | {
+        "zoned": lambda: streamed(Y > 0, gpflow.likelihoods.Bernoulli(), ZONED),
+        "statistics": lambda: quietly(nnf.collect_statistics, (X, Y), anova(), 18),
     },
 }
 
@@ -201,7 +213,7 @@ def write(folder):
         stored = build()
         expected[name] = outputs(stored, name)
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(stored))
-        if name in MODELS | MODELS_V3:
+        if name in MODELS | MODELS_V3 | MODELS_V4:
             np.savez(folder / f"{name}.npz", **gpflow.utilities.parameter_dict(stored))
             tf.train.Checkpoint(model=stored).write(str(folder / name))
     np.savez(folder / "outputs.npz", **expected)
@@ -210,7 +222,7 @@ def write(folder):
 def opened(folder, name):
     """The object from each format in which it was stored."""
     yield pickle.loads((folder / f"{name}.pickle").read_bytes())
-    if (build := (MODELS | MODELS_V3).get(name)) is None:
+    if (build := (MODELS | MODELS_V3 | MODELS_V4).get(name)) is None:
         return
     model, parameters = build(), dict(np.load(folder / f"{name}.npz"))
     assert set(parameters) == set(gpflow.utilities.parameter_dict(model))

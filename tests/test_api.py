@@ -14,7 +14,7 @@ from gpflow_nnfeatures.kernels.fourier.basis import FourierBasis
 from gpflow_nnfeatures.models import FittedSVGP
 from gpflow_nnfeatures.networks.export import FeatureNetwork, NeuronNetwork
 from gpflow_nnfeatures.networks.hidden_layer import ImportedLayer
-from gpflow_nnfeatures.streaming.additive import TermPosterior
+from gpflow_nnfeatures.streaming.svgp.terms import TermPosterior
 
 ROOT = Path(__file__).parents[1]
 MODULES = [nnf, nnf.kernels, nnf.activations, nnf.quadrature, nnf.plotting, nnf.sklearn]

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # A module imports only from its own layer and those before it.
 LAYERS = [
-    "inputs tensors parameters batches",
+    "inputs duplicates tensors parameters batches threads",
     "polynomials",
     "quadrature",
     "activations",

@@ -12,9 +12,9 @@ where the solve starts. Other likelihoods than the Gaussian repeat the sums with
 
 from ..kernels.fourier.fitted_nodes import BudgetWarning
 from .accumulate.statistics import Statistics
-from .additive import predict_terms
 from .choose.subsets import choose_subsets
 from .fit import collect_statistics, fit_streaming
+from .svgp.terms import predict_terms
 
 __all__ = [
     "BudgetWarning",

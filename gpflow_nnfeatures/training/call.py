@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from check_shapes import disable_check_shapes
 from gpflow.models import SVGP, GPModel
-from threadpoolctl import threadpool_limits
 
 from ..inputs import Seed
+from ..threads import BLAS, one_thread
 from .checks import checked_rows, set_num_data, training_rows, warn_of_frozen_q
 from .history import History, Log
 from .run import Run
@@ -57,7 +57,7 @@ def fit(
         raise ValueError(f"seconds must be a positive number or None, not {seconds!r}.")
     log = Log(seconds, progress)
     # Shape checks would double the time of tracing. BLAS threads would only wait on TensorFlow's.
-    with log.bar, disable_check_shapes(), threadpool_limits(1, "blas"):
+    with log.bar, disable_check_shapes(), one_thread(BLAS):
         view, X, Y = training_rows(model, data)
         if validation is not None:
             validation = checked_rows(model, validation, "validation")[1:]

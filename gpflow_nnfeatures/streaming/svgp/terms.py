@@ -6,11 +6,11 @@ import gpflow
 import numpy as np
 import tensorflow as tf
 
-from ..batches import in_batches
-from ..inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
-from ..inputs import Array, as_days, check_count
-from ..kernels.fourier.kernel import QuadratureKernel
-from ..models import FittedSVGP, on_matrices
+from ...batches import in_batches
+from ...inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
+from ...inputs import Array, as_days, check_count
+from ...kernels.fourier.kernel import QuadratureKernel
+from ...models import FittedSVGP, on_matrices
 
 
 class TermPosterior(NamedTuple):
