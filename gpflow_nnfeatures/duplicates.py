@@ -19,12 +19,17 @@ def has_duplicates(X: Array, Y: Array, counts: Array | None = None) -> bool:
     comes with several y was measured again. Each row stands for `counts` equal ones.
     """
     _, first, row = np.unique(row_hashes(X, Y), return_index=True, return_inverse=True)
-    is_repeated = np.bincount(row, counts) > 1
-    if not is_repeated.any():
+    is_repeated = (counts := np.bincount(row, counts)) > 1
+    if not is_repeated.any() or is_grid(counts):
         return False
     ys_of_x, xs_of_y = (_occurrences(row_hashes(side[first])) for side in (X, Y))
     copied = np.sum(is_repeated & (ys_of_x == 1) & (xs_of_y == 1))
     return bool(copied > np.sum(1 / ys_of_x[ys_of_x > 1]).round())
+
+
+def is_grid(counts: Array) -> bool:
+    """Whether most distinct rows come more often than there are such rows, as in a look-up."""
+    return bool(np.median(counts) > len(counts))
 
 
 def _occurrences(keys: Array) -> Array:

@@ -1,15 +1,16 @@
 """Which rows to fit, and with what weights.
 
 Equal rows become one, with the sum of their weights, if they are duplicates. They do so too in a
-regression where no x comes with two y, since apart they would only drive the noise to zero. Only
-the ratios of weights then matter. Otherwise each row is evidence of its own, and they stay apart.
+regression where no x comes with two y, since apart they would drive the noise to zero, which only
+a small grid can show. Only the ratios of weights then matter. Otherwise each row is evidence of its
+own, and they stay apart.
 """
 
 import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from ..duplicates import has_duplicates, row_hashes
+from ..duplicates import has_duplicates, is_grid, row_hashes
 from ..inputs import Array
 from .columns import Columns
 
@@ -29,10 +30,11 @@ def independent_rows(
     group = pd.factorize(row_hashes(pairs))[0]
     first = np.unique(group, return_index=True)[1]
     counts = weights if _are_counts(weights, x) else np.ones(len(rows))
-    copies, has_replicates = np.ones(len(first), int), len(first) > x.max() + 1
-    if is_label or (has_replicates and not has_duplicates(pairs[:, :1], pairs[:, 1:], counts)):
+    copies, tallies = np.ones(len(first), int), np.bincount(group, counts)
+    shows_noise = len(first) > x.max() + 1 or is_grid(tallies)
+    if is_label or (shows_noise and not has_duplicates(pairs[:, :1], pairs[:, 1:], counts)):
         kept = min(max(MAX_COUNTED_ROWS, len(rows)) / counts.sum(), 1)
-        copies = np.ceil(kept * np.bincount(group, counts)).astype(int)
+        copies = np.ceil(kept * tallies).astype(int)
     totals = np.bincount(group, weights) / copies
     return np.repeat(rows[first], copies), np.repeat(totals / totals.max(), copies)
 

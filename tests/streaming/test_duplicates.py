@@ -77,6 +77,11 @@ def test_duplicates_among_more_rows_than_the_sample_count_exactly_once(repeat):
         np.testing.assert_allclose(getattr(found, name), getattr(distinct, name), atol=1e-6)
 
 
+def test_a_small_noise_free_grid_counts_in_full():
+    X, _ = table(2000, 3)
+    assert not has_duplicates(X, X @ [[1], [np.pi]])
+
+
 def test_a_survey_counts_in_full():
     survey = fair.load_pandas().data
     X = survey[["rate_marriage", "age", "yrs_married"]]
