@@ -68,10 +68,14 @@ def test_a_checkpoint_with_a_part_for_each_summand_needs_the_upgrade_step_too(tm
     [(version, name) for version, names in stored_fits.FOLDERS.items() for name in names],
 )
 def test_fitted_objects_of_every_release_still_open(version, name):
-    folder = ROOT / "tests/fixtures" / version
+    if name == "deep_classifier":
+        pytest.importorskip("pandas", "3", reason="It was pickled with the strings of pandas 3.")
+    folder, rtol = ROOT / "tests/fixtures" / version, 1e-7
     expected = np.load(folder / "outputs.npz")[name]
+    if name == "keras_classes":  # It runs in float32, whose rounding varies with TensorFlow.
+        rtol = 1e-4
     for opened in stored_fits.opened(folder, name):
-        np.testing.assert_allclose(stored_fits.outputs(opened, name), expected, 1e-7, 1e-9)
+        np.testing.assert_allclose(stored_fits.outputs(opened, name), expected, rtol, 1e-9)
 
 
 def test_a_checkpoint_without_gaps_restores_the_rest_and_matches_after_the_upgrade_step(tmp_path):

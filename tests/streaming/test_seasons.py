@@ -3,6 +3,7 @@
 import pickle
 import warnings
 from datetime import date, datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import gpflow
 import numpy as np
@@ -215,7 +216,9 @@ def test_seasons_of_zoned_times_follow_their_own_clock(tmp_path):
 
 @pytest.mark.parametrize("zone", ["Europe/London", "Australia/Lord_Howe", "Africa/Casablanca"])
 def test_the_wall_clock_is_that_of_pandas(zone):
-    times = pd.date_range("1995", "2035", freq="1410min", tz=zone).append(HOURS.tz_convert(zone))
+    clock = ZoneInfo(zone)  # By name, an old pandas would use the tables of pytz.
+    times = pd.date_range("1995", "2035", freq="1410min", tz="UTC").append(HOURS.tz_convert("UTC"))
+    times = times.tz_convert(clock)
     found = on_clocks(nnf.as_days(times)[:, None], {0: zone})[:, 0]
     np.testing.assert_allclose(found, nnf.as_days(times.tz_localize(None)), rtol=0, atol=1e-9)
 
