@@ -29,7 +29,7 @@ def has_duplicates(X: Array, Y: Array, counts: Array | None = None) -> bool:
 
 def is_grid(counts: Array) -> bool:
     """Whether most distinct rows come more often than there are such rows, as in a look-up."""
-    return bool(np.median(counts) > len(counts))
+    return bool(1 < len(counts) < np.median(counts))
 
 
 def _occurrences(keys: Array) -> Array:
