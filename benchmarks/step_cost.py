@@ -16,6 +16,7 @@ import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.training.adam import Adam, State
 from gpflow_nnfeatures.training.natural import Q
 from gpflow_nnfeatures.training.objectives import OnePass
+from gpflow_nnfeatures.training.rows import Batch
 from gpflow_nnfeatures.training.variables import Variables
 
 from . import THREADS
@@ -84,11 +85,13 @@ def steps_of_fit(model: Any, X: Any, Y: Any) -> Steps:
     objective = OnePass(model, model.num_data)
     variables = Variables(objective.variables, model, Y)
     state = State.at(variables.read(), Q.prior(1, objective.latents.size).cast(tf.float32))
-    adam = Adam(objective, variables, tf.float32, state, X, Y)
+    adam = Adam(objective, variables, tf.float32, state, batch := Batch(X, Y, np.ones(len(X))))
 
     def steps() -> None:
         nonlocal state
-        state = adam.run(state, *(np.stack([A] * STEPS) for A in (X, Y, RATES)), 0)[0]
+        state = adam.run(
+            state, Batch(*(np.stack([A] * STEPS) for A in batch)), np.stack([RATES] * STEPS), 0
+        )[0]
 
     return steps
 

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
 from ..inputs import Array
 from ..tensors import traced
+from .rows import Batch
 from .variables import Variables
 
 BETA_1, BETA_2 = 0.9, 0.99
@@ -28,33 +28,34 @@ class State(NamedTuple):
 
 
 class Adam:
-    """Traces the steps of `objective` on batches of the shapes of X and Y."""
+    """Traces the steps of `objective` on batches of the shapes of `example`."""
 
     def __init__(
-        self, objective: Any, variables: Variables, dtype: tf.DType, state: State, X: Any, Y: Any
+        self, objective: Any, variables: Variables, dtype: tf.DType, state: State, example: Batch
     ) -> None:
         self.objective, self.variables, self.dtype = objective, variables, dtype
         self._traced = traced(
             self._steps,
             tf.nest.map_structure(tf.TensorSpec.from_tensor, state),
-            tf.TensorSpec([None, *X.shape], tf.float64),
-            tf.TensorSpec([None, *Y.shape], tf.float64),
+            Batch(*(tf.TensorSpec([None, *A.shape], tf.float64) for A in example)),
             tf.TensorSpec([None, 2], tf.float64),
             tf.TensorSpec([], tf.int32),
         )
 
-    def run(self, state: State, X: Array, Y: Array, rates: Array, seed: int) -> tuple[State, Array]:
+    def run(self, state: State, batches: Batch, rates: Array, seed: int) -> tuple[State, Array]:
         """A step on each batch, at Adam's rate and the γ in its row of `rates`, and the losses.
 
         The model's variables must hold `state.values`, and end with those of the new state.
         """
-        state, losses = self._traced(state, *map(tf.constant, (X, Y, rates, np.int32(seed))))
+        state, losses = self._traced(
+            state, batches.tensors(), tf.constant(rates), tf.constant(seed)
+        )
         return state, losses.numpy()
 
-    def _steps(self, state: State, X: Any, Y: Any, rates: Any, seed: Any) -> Any:
+    def _steps(self, state: State, batches: Batch, rates: Any, seed: Any) -> Any:
         def step(i: tf.Tensor, state: State, losses: tf.TensorArray) -> Any:
             rate, gamma = tf.unstack(rates[i])
-            found = self.objective.step(state.q, X[i], Y[i], gamma, seed + i, self.dtype)
+            found = self.objective.step(state.q, batches.take(i), gamma, seed + i, self.dtype)
             # Relative to the loss, so that the vast gradients of a poor start are soon forgotten.
             gradient = self.variables.flat(found.gradients) / (1 + tf.nn.relu(found.loss))
             state = self._moved(state, gradient, rate)._replace(q=found.q)

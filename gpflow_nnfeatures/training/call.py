@@ -20,6 +20,7 @@ def fit(
     *,
     seconds: float | None = None,
     seed: Seed = 0,
+    weights: Any = None,
     validation: Any = None,
     progress: bool = True,
 ) -> History:
@@ -48,8 +49,10 @@ def fit(
     :param seconds: a budget of wall-clock time for the whole call. Tracing takes about a second of
         it, and cannot be cut short. Without a budget, training goes on until it has converged.
     :param seed: of the batches. Without `seconds`, the same seed gives the same model.
-    :param validation: a pair (X, Y) of other rows, which an SVGP or an SGPR with any kernel then
-        uses as its held-out rows. They do not count in q(u).
+    :param weights: for an SVGP, a factor on each row's log likelihood, [N]. A row of weight 2
+        counts as two equal rows.
+    :param validation: other rows, as (X, Y) or (X, Y, weights), which an SVGP or an SGPR with any
+        kernel then uses as its held-out rows. They do not count in q(u).
     :param progress: whether to show a progress bar, once the call has taken three seconds.
     :return: the ELBO against time, and how the call ended.
     """
@@ -58,13 +61,15 @@ def fit(
     log = Log(seconds, progress)
     # Shape checks would double the time of tracing. BLAS threads would only wait on TensorFlow's.
     with log.bar, disable_check_shapes(), one_thread(BLAS):
-        view, X, Y = training_rows(model, data)
+        view, rows = training_rows(model, data, weights)
         if validation is not None:
-            validation = checked_rows(model, validation, "validation")[1:]
-        run = Run(view, X, Y, validation, seed, log)
+            is_weighted = isinstance(validation, tuple | list) and len(validation) == 3
+            parts = (validation[:2], validation[2]) if is_weighted else (validation, None)
+            validation = checked_rows(model, *parts, "validation")[1]
+        run = Run(view, rows, validation, seed, log)
         run.check_start()
         if isinstance(model, SVGP):
             warn_of_frozen_q(model)
-            set_num_data(model, len(X))
+            set_num_data(model, len(rows.X))
             view.num_data = model.num_data
         return log.history(run.train())

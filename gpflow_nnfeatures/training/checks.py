@@ -11,19 +11,26 @@ from gpflow.models import SVGP
 from gpflow.models.training_mixins import InternalDataTrainingLossMixin
 
 from ..batches import in_batches
-from ..inputs import Array, as_data, as_pair, check_entries
+from ..inputs import Array, as_data, as_matrix, as_pair, check_entries, common_length
 from ..models import on_matrices
 from ..tensors import require_float64
+from .objectives import OnePass
+from .rows import Batch
 
 
-def training_rows(model: Any, data: Any) -> tuple[Any, Array, Array]:
-    """A view of the model that takes matrices, and X and Y as such."""
+def training_rows(model: Any, data: Any, weights: Any) -> tuple[Any, Batch]:
+    """A view of the model that takes matrices, and the rows as such."""
     require_float64()
     name = type(model).__name__
+    if weights is not None and not (isinstance(model, SVGP) and OnePass.serves(model)):
+        raise ValueError(
+            f"This {name}'s own bound takes no weights. Use a stock SVGP, with q_mu and q_sqrt "
+            "trainable."
+        )
     if isinstance(model, SVGP):
         if data is None:
             raise ValueError(f"An {name} holds no data. Call fit(model, (X, Y)).")
-        return checked_rows(model, data)
+        return checked_rows(model, data, weights)
     held = getattr(model, "data", None)
     if not isinstance(model, InternalDataTrainingLossMixin) or not isinstance(held, tuple):
         raise TypeError(f"fit takes a GPflow model of X and Y, such as SVGP or SGPR, not {name}.")
@@ -32,10 +39,10 @@ def training_rows(model: Any, data: Any) -> tuple[Any, Array, Array]:
         raise ValueError(
             f"This {name} holds other data than those given. Leave `data` out, or make a new model."
         )
-    return checked_rows(model, own)
+    return checked_rows(model, own, None)
 
 
-def checked_rows(model: Any, data: Any, name: str = "data") -> tuple[Any, Array, Array]:
+def checked_rows(model: Any, data: Any, weights: Any, name: str = "data") -> tuple[Any, Batch]:
     pair = (A.numpy() if tf.is_tensor(A) else A for A in as_pair(data, name))
     model, X, Y = on_matrices(model, *pair)
     for part in model.submodules:
@@ -44,7 +51,14 @@ def checked_rows(model: Any, data: Any, name: str = "data") -> tuple[Any, Array,
                 f"X of {name} has {X.shape[1]} columns, and the inducing points {part.Z.shape[1]}."
             )
     _check_targets(model.likelihood, Y, _num_outputs(model, X), f"Y of {name}")
-    return model, X, Y
+    if weights is None:
+        return model, Batch(X, Y, np.broadcast_to(1.0, len(X)))
+    common_length(data[0], weights, name, "weights")
+    weights = as_matrix(weights, "weights", columns=1)
+    check_entries(weights >= 0, weights, "weights", ", and none may be negative.")
+    if not weights.any():
+        raise ValueError(f"All weights of {name} are zero.")
+    return model, Batch(X, Y, weights[:, 0])
 
 
 def _num_outputs(model: Any, X: Array) -> int:

@@ -49,7 +49,7 @@ class Descent:
     ) -> None:
         self.objective, self.rows, self.settings = objective, rows, settings
         self.schedule, self.log, self.held_out = schedule, log, held_out
-        self.variables = Variables(objective.variables, objective.model, rows.Y)
+        self.variables = Variables(objective.variables, objective.model, rows.data.Y)
         self.dtype = tf.float64
         self.state = self.safe = State.at(self.variables.read(), () if q is None else q)
         """The latest state, and the latest that has been seen to have a good loss."""
@@ -110,14 +110,14 @@ class Descent:
             state._replace(q=state.q and state.q.cast(dtype)) for state in (self.state, self.safe)
         )
         example = self.rows.at(slice(self.settings.batch))
-        self._adam = Adam(self.objective, self.variables, dtype, self.state, *example)
+        self._adam = Adam(self.objective, self.variables, dtype, self.state, example)
         # TensorFlow optimises a graph at its first call, here one of no steps.
         self._steps(self.state, np.zeros((0, 2)))
         self.tracing_seconds = self.log.now() - start
 
     def _round_length(self, seconds_left: float) -> int:
         """Short at first, while the cost of a step is unknown and bad ones are likeliest."""
-        entries = self.settings.batch * self.rows.X.shape[1]
+        entries = self.settings.batch * self.rows.data.X.shape[1]
         count = min(1 + self.schedule.steps // 2, MAX_ROUND, MAX_ROUND_ENTRIES // entries)
         return max(int(min(count, seconds_left / (2 * self.step_seconds + 1e-9))), 1)
 
@@ -170,14 +170,14 @@ class Descent:
 
     def _steps(self, state: State, rates: Array) -> tuple[State, Array]:
         batches = self.rows.batches(len(rates), self.settings.batch)
-        return self._adam.run(state, *batches, rates, int(self.rows.rng.integers(2**30)))
+        return self._adam.run(state, batches, rates, int(self.rows.rng.integers(2**30)))
 
     def _rounding(self) -> float:
         """How much float32 changes the expected log likelihood of a row, relative to 1 + that."""
-        X, Y = map(tf.constant, self.rows.at(slice(PROBE_ROWS)))
+        batch = self.rows.at(slice(PROBE_ROWS)).tensors()
         try:
             exact, rounded = (
-                self.objective.values(self.state.q.cast(dtype), X, Y).numpy()
+                self.objective.values(self.state.q.cast(dtype), batch).numpy()
                 for dtype in (tf.float64, tf.float32)
             )
         except tf.errors.InvalidArgumentError:

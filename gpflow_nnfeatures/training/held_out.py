@@ -12,9 +12,11 @@ import tensorflow as tf
 from scipy.optimize import minimize_scalar
 
 from ..batches import in_batches
+from ..duplicates import row_hashes
 from ..inputs import Array
 from .adam import State
 from .objectives import OnePass, integrated, latent_moments
+from .rows import Batch
 
 MIN_ROWS, MAX_ROWS = 200, 4096
 FEWEST_TO_SPLIT = 25
@@ -31,20 +33,17 @@ def is_held_out(X: Array) -> Array:
     """
     if len(X) < FEWEST_TO_SPLIT:
         return np.zeros(len(X), bool)
-    keys = np.zeros(len(X), np.uint64)
-    for column in X.T:  # The mixing steps are those of SplitMix64.
-        keys += (column + 0.0).view(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
-        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-            keys = (keys ^ (keys >> np.uint64(shift))) * np.uint64(factor)
+    keys = row_hashes(X)
     count = int(np.clip(len(X) // 10, min(MIN_ROWS, len(X) // 5), MAX_ROWS))
     return keys < np.partition(keys, count)[count]
 
 
 class HeldOut:
-    """Scores states of the model of `objective` by the NLPD of the rows X and Y."""
+    """Scores states of the model of `objective` by the NLPD of `rows`."""
 
-    def __init__(self, objective: Any, X: Array, Y: Array) -> None:
-        self.objective, self.X, self.Y = objective, tf.constant(X), tf.constant(Y)
+    def __init__(self, objective: Any, rows: Batch) -> None:
+        self.objective, self.X, self.Y = objective, tf.constant(rows.X), tf.constant(rows.Y)
+        self.shares = rows.weights / rows.weights.sum()
         self.best: State | None = None
         self.lowest, self._noise = np.inf, np.nan
         self._average: Any = 0.0
@@ -69,9 +68,9 @@ class HeldOut:
         """Of a state whose values the model holds."""
         q = state.q and state.q.cast(tf.float64)
         mean, variance, log_densities = (A.numpy() for A in self._predict(q))
-        noise, score = np.nan, -float(log_densities.mean())
+        noise, score = np.nan, -float(self.shares @ log_densities)
         if self.sets_noise and np.isfinite(score):
-            noise, score = _best_noise(np.square(mean - self.Y.numpy()), variance)
+            noise, score = _best_noise(np.square(mean - self.Y.numpy()), variance, self.shares)
         if score < self.lowest:
             self.best, self.lowest, self._noise = state, score, noise
         return score
@@ -101,12 +100,12 @@ class HeldOut:
         )
 
 
-def _best_noise(squared_errors: Array, variance: Array) -> tuple[float, float]:
+def _best_noise(squared_errors: Array, variance: Array, shares: Array) -> tuple[float, float]:
     """The noise variance with the lowest NLPD, and that NLPD."""
 
     def nlpd(log_noise: float) -> float:
         total = variance + np.exp(log_noise)
-        return np.sum(np.log(2 * np.pi * total) + squared_errors / total) / (2 * len(total))
+        return np.sum(shares @ (np.log(2 * np.pi * total) + squared_errors / total)) / 2
 
     highest = np.log(squared_errors.mean() + 1e-100) + 1
     result = minimize_scalar(nlpd, bounds=(highest - 10, highest), options={"xatol": 0.01})

@@ -31,7 +31,7 @@ class LastPass:
 
     def __init__(self, objective: Any, rows: Rows, log: Log) -> None:
         self.objective, self.rows, self.log, self.count = objective, rows, log, len(rows)
-        self._is_first, width = True, rows.X.shape[1]
+        self._is_first, width = True, rows.data.X.shape[1]
         if isinstance(objective, OnePass):
             width = max(width, objective.latents.count * objective.latents.size)
         self.batch = int(np.clip(BATCH_ENTRIES // width, 256, 4096))
@@ -89,9 +89,9 @@ class LastPass:
     def _sweep(self, prior: Prior, mean: Any, P: Any, deadline: float, is_strict: bool) -> Sweep:
         objective = self.objective
         sums: list[tf.Tensor] = []
-        for start, X, Y in self._batches(deadline):
-            found, diagonal = objective.marginals(prior, mean, P, X)
-            expected = objective.expectations(X, Y, found, diagonal, 1.0, start)
+        for start, batch in self._batches(deadline):
+            found, diagonal = objective.marginals(prior, mean, P, batch.X)
+            expected = objective.expectations(batch, found, diagonal, 1.0, start)
             if is_strict:
                 check_finite(expected.values, self.rows.order[start:])
             sites = [A for A in objective.sites(found, expected) if A is not None]
@@ -104,7 +104,7 @@ class LastPass:
         model = self.objective.model
         if not isinstance(model, SVGP):
             return float(model.maximum_log_likelihood_objective())
-        batches = ((X, as_targets(model.likelihood, Y)) for _, X, Y in self._batches(deadline))
+        batches = ((X, as_targets(model.likelihood, Y)) for _, (X, Y, _) in self._batches(deadline))
         total = sum(len(batch[0]) * float(model.elbo(batch)) for batch in batches)
         return total / self.count
 
@@ -112,7 +112,7 @@ class LastPass:
         deadline, self._is_first = deadline if self._is_first else np.inf, False
         for start in range(0, self.count, self.batch):
             began, stop = self.log.now(), min(start + self.batch, self.count)
-            yield start, *map(tf.constant, self.rows.at(slice(start, stop)))
+            yield start, self.rows.at(slice(start, stop)).tensors()
             if 2 * self.log.now() - began > deadline:
                 self.count = stop
                 return

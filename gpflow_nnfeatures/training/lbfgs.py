@@ -8,6 +8,7 @@ from scipy.optimize import minimize
 
 from ..inputs import Array
 from .history import Log
+from .rows import Batch
 from .variables import Variables
 
 ITERATIONS, MAX_ROUNDS = 50, 100
@@ -18,16 +19,16 @@ class _OutOfTimeError(Exception):
     pass
 
 
-def minimise(objective: Any, q: Any, X: Array, Y: Array, log: Log, deadline: float) -> None:
+def minimise(objective: Any, q: Any, rows: Batch, log: Log, deadline: float) -> None:
     """Leaves the model at the best values that it has seen, even if it is interrupted."""
-    variables = Variables(objective.variables, objective.model, Y)
+    variables = Variables(objective.variables, objective.model, rows.Y)
     best_values, best = variables.read().numpy(), np.inf
     times: list[float] = []  # When each evaluation began. The first includes tracing.
 
     @tf.function(autograph=False)
     def loss_at(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         variables.assign(values)
-        found = objective.step(q, tf.constant(X), tf.constant(Y), None, 0, tf.float64)
+        found = objective.step(q, rows.tensors(), None, 0, tf.float64)
         return found.loss, variables.flat(found.gradients)
 
     def loss_of(steps: Array) -> tuple[float, Array]:
@@ -58,7 +59,7 @@ def minimise(objective: Any, q: Any, X: Array, Y: Array, log: Log, deadline: flo
                 np.zeros_like(start),
                 jac=True,
                 method="L-BFGS-B",
-                callback=lambda _: log.add(1, -best * len(X)),
+                callback=lambda _: log.add(1, -best * len(rows.X)),
                 options={"maxiter": ITERATIONS, "maxcor": 20},
             )
             if not before - best > TOLERANCE:

@@ -15,6 +15,7 @@ from ..models import FittedSVGP
 from ..whitened import Factor, Marginals, at_rows, by_group
 from .latents import Cross, Latents
 from .natural import Form, Q, Sites
+from .rows import Batch
 
 NUM_DRAWS = 8  # For each row and step, of a Monte Carlo likelihood. Half mirror the others.
 MIN_VARIANCE = 1e-12
@@ -35,15 +36,15 @@ class Plain:
     def __init__(self, model: Any, num_rows: int) -> None:
         self.model, self.num_rows, self.variables = model, num_rows, model.trainable_variables
 
-    def loss(self, X: tf.Tensor, Y: tf.Tensor) -> tf.Tensor:
+    def loss(self, batch: Batch) -> tf.Tensor:
         """Any model but an SVGP has its own data."""
         if isinstance(self.model, SVGP):
-            return self.model.training_loss((X, as_targets(self.model.likelihood, Y)))
+            return self.model.training_loss((batch.X, as_targets(self.model.likelihood, batch.Y)))
         return self.model.training_loss()
 
-    def step(self, q: Any, X: Any, Y: Any, gamma: Any, seed: Any, dtype: tf.DType) -> Step:
+    def step(self, q: Any, batch: Batch, gamma: Any, seed: Any, dtype: tf.DType) -> Step:
         with tf.GradientTape() as tape:
-            loss = self.loss(X, Y) / self.num_rows
+            loss = self.loss(batch) / self.num_rows
         return Step(loss, tape.gradient(loss, self.variables), q)
 
 
@@ -98,20 +99,20 @@ class OnePass:
         Kuu, at = self.latents.prior(dtype)
         return Prior(None if Kuu is None else Factor(Kuu, dtype), at)
 
-    def step(self, q: Q, X: Any, Y: Any, gamma: Any, seed: Any, dtype: tf.DType) -> Step:
-        """With None for `gamma`, the loss and its gradient are those at the best q for X and Y."""
+    def step(self, q: Q, batch: Batch, gamma: Any, seed: Any, dtype: tf.DType) -> Step:
+        """With None for `gamma`, the loss and its gradient are at the best q for the batch."""
         with tf.GradientTape() as tape, layers_in(self.model, dtype):
             Kuu, at = self.latents.prior(dtype)
-            Kuf, diagonal = at(X)
+            Kuf, diagonal = at(batch.X)
         factor = None if Kuu is None else Factor(Kuu, dtype)
-        A, scale = factor.solve(Kuf) if factor else Kuf, self.num_rows / X.shape[0]
+        A, scale = factor.solve(Kuf) if factor else Kuf, self.num_rows / batch.X.shape[0]
         if gamma is None:
             found = Marginals(A, tf.cast(q.mean, dtype), tf.zeros(q.mean.shape, dtype))
-            expected = self.expectations(X, Y, found, diagonal, scale, seed)
+            expected = self.expectations(batch, found, diagonal, scale, seed)
             q = q.stepped(self.sites(found, expected), 1.0)
         P, kl = self.form.spread(q, factor)
         found = Marginals(A, tf.cast(q.mean, dtype), P)
-        expected = self.expectations(X, Y, found, diagonal, scale, seed, self.variables)
+        expected = self.expectations(batch, found, diagonal, scale, seed, self.variables)
         of_mean, G = expected.of_mean, None
         if gamma is not None:
             sites = self.sites(found, expected)
@@ -154,12 +155,18 @@ class OnePass:
         share = tf.math.rsqrt(tf.maximum(tf.reduce_max(squares, 1, keepdims=True), 1))
         return new._replace(mean=q.mean + share * step), tf.cast(share, A.dtype) * moves
 
-    def values(self, q: Q, X: tf.Tensor, Y: tf.Tensor) -> tf.Tensor:
+    def values(self, q: Q, batch: Batch) -> tf.Tensor:
         """Each row's expected log likelihood, by products in the precision of q."""
         prior = self.prior(q.precision.dtype)
-        moments = self.marginals(prior, q.mean, self.form.spread(q, prior.factor)[0], X)
-        f = self.latents.outputs(X, *latent_moments(*moments))
-        return integrated(self.model.likelihood, "variational_expectations", X, *f, Y, 0)
+        moments = self.marginals(prior, q.mean, self.form.spread(q, prior.factor)[0], batch.X)
+        return self._expected(batch, latent_moments(*moments), 0)
+
+    def _expected(self, batch: Batch, marginals: list[tf.Tensor], seed: Any) -> tf.Tensor:
+        X, Y, weights = batch
+        f = self.latents.outputs(X, *marginals)
+        return weights * integrated(
+            self.model.likelihood, "variational_expectations", X, *f, Y, seed
+        )
 
     def marginals(self, prior: Prior, mean: Any, P: Any, X: Any) -> tuple[Marginals, tf.Tensor]:
         """Of the latents at the rows X, with k(x, x). P sets the precision."""
@@ -170,8 +177,7 @@ class OnePass:
 
     def expectations(
         self,
-        X: tf.Tensor,
-        Y: tf.Tensor,
+        batch: Batch,
         found: Marginals,
         diagonal: tf.Tensor,
         scale: float,
@@ -182,8 +188,7 @@ class OnePass:
         marginals = latent_moments(found, diagonal)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch([*marginals, *variables])
-            f = self.latents.outputs(X, *marginals)
-            values = integrated(self.model.likelihood, "variational_expectations", X, *f, Y, seed)
+            values = self._expected(batch, marginals, seed)
             total = scale * tf.reduce_sum(values)
         of_marginals, of_variables = tape.gradient(total, (marginals, list(variables)))
         of_mean, of_variance = (tf.cast(g, found.mean.dtype) for g in of_marginals)

@@ -3,11 +3,9 @@
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from gpflow.likelihoods import MonteCarloLikelihood
 from gpflow.models import SVGP
 
-from ..inputs import Array
 from . import lbfgs
 from .checks import doubtful_rows
 from .descent import Descent, Settings
@@ -16,7 +14,7 @@ from .history import Log
 from .last_pass import MAX_SHARE, LastPass, check_finite
 from .natural import Q
 from .objectives import OnePass, Plain
-from .rows import Rows
+from .rows import Batch, Rows
 from .schedule import Schedule
 from .stages import Quarter
 from .start import match_scale
@@ -33,24 +31,24 @@ TOLERANCE = 0.005  # In nats for each row.
 
 
 class Run:
-    """Trains `model`, which takes matrices, on X and Y."""
+    """Trains `model`, which takes matrices, on `data`."""
 
     def __init__(
-        self, model: Any, X: Array, Y: Array, validation: Any, seed: Any, log: Log
+        self, model: Any, data: Batch, validation: Batch | None, seed: Any, log: Log
     ) -> None:
         self.model, self.log, rng = model, log, np.random.default_rng(seed)
         self.is_natural = OnePass.serves(model)
         self.is_network = can_overfit(model.kernel)
-        self.rows = Rows(X, Y, rng)
+        self.rows = Rows(data, rng)
         takes_batches = self.is_natural or isinstance(model, SVGP)
         if validation is None and self.is_network and takes_batches:
-            is_held = is_held_out(X)
+            is_held = is_held_out(data.X)
             if is_held.any():
-                validation = X[is_held], Y[is_held]
-                self.rows = Rows(X, Y, rng, np.flatnonzero(~is_held))
+                validation = data.take(is_held)
+                self.rows = Rows(data, rng, np.flatnonzero(~is_held))
         self.validation = validation if takes_batches else None
-        self.objective = self._objective(model, len(X))
-        self.last_pass = LastPass(self.objective, Rows(X, Y, rng), log)
+        self.objective = self._objective(model, len(data.X))
+        self.last_pass = LastPass(self.objective, Rows(data, rng), log)
         self.takes_lbfgs = not takes_batches or (validation is None and self._suits_lbfgs())
         self.is_fresh = _is_untrained(model)
         self.q: Any = None
@@ -69,20 +67,22 @@ class Run:
     def check_start(self) -> None:
         """Read q(u), and raise unless the loss is finite."""
         objective, rows = self.objective, self.rows
-        places = np.r_[rows.order[:SAMPLE_ROWS], doubtful_rows(self.model, rows.X, rows.Y)]
-        X, Y = tf.constant(rows.X[places]), tf.constant(rows.Y[places])
+        places = np.r_[
+            rows.order[:SAMPLE_ROWS], doubtful_rows(self.model, rows.data.X, rows.data.Y)
+        ]
+        batch = rows.data.take(places).tensors()
         if not self.is_natural:
-            return check_finite(objective.loss(X, Y)[None], places)
+            return check_finite(objective.loss(batch)[None], places)
         self.q = Q.prior(objective.latents.count, objective.latents.size)
         if objective.holds_q and not self.is_fresh:
             self.q = objective.form.read(self.model, objective.prior().factor)
-        check_finite(objective.values(self.q, X, Y), places)
+        check_finite(objective.values(self.q, batch), places)
 
     def train(self) -> float:
         """The final ELBO. However it ends, the model gets a q(u) that suits its hyperparameters."""
         try:
             if self.is_natural and (self.is_fresh or not self.objective.holds_q):
-                match_scale(self.model, *self.rows.at(slice(SAMPLE_ROWS)), self.is_fresh)
+                match_scale(self.model, *self.rows.at(slice(SAMPLE_ROWS))[:2], self.is_fresh)
             return self._train()
         finally:
             if self.is_natural and self.objective.holds_q:
@@ -93,7 +93,7 @@ class Run:
         if self.takes_lbfgs:
             deadline = log.budget - self.last_pass.seconds(0)
             try:
-                lbfgs.minimise(self.objective, self.q, *self.rows.at(slice(None)), log, deadline)
+                lbfgs.minimise(self.objective, self.q, self.rows.at(slice(None)), log, deadline)
             finally:
                 self.q, elbo = self.last_pass.run(self.q, np.inf)
             return elbo
@@ -102,7 +102,7 @@ class Run:
             return self._settle(log.budget)
 
         # High rates shake a trained model, and time may run out before it has recovered.
-        variables = Variables(self.objective.variables, model, self.rows.Y)
+        variables = Variables(self.objective.variables, model, self.rows.data.Y)
         elbo = self._settle(log.now() + MAX_SHARE * log.budget / 2)
         before, values, q = elbo + float(model.log_prior_density()), variables.read(), self.q
         self._descend()
@@ -119,13 +119,13 @@ class Run:
 
     def _descend(self) -> None:
         if self.is_natural and self.is_fresh and not (self.validation or self.is_network):
-            quarter = Quarter.of(self.model, self.rows.at(slice(SAMPLE_ROWS))[0])
+            quarter = Quarter.of(self.model, self.rows.at(slice(SAMPLE_ROWS)).X)
             if quarter and not self._descend_on(quarter):
                 return
         if self.log.now() > (1 - MAX_SHARE) * self.log.budget:
             return
         objective = self._objective(self.model, len(self.rows))
-        held_out = HeldOut(objective, *self.validation) if self.validation else None
+        held_out = HeldOut(objective, self.validation) if self.validation else None
         settings = self._settings(objective)
         # Smaller gains are worth waiting for if the user has set time aside.
         is_patient = np.isfinite(self.log.budget)
@@ -158,7 +158,7 @@ class Run:
             # A second stage must be traced too, and then have some time to run.
             is_first = log.now() + 4 * descent.tracing_seconds < last
             descent.run(max(end, log.now() + descent.tracing_seconds) if is_first else last, None)
-            sample = rows.at(slice(20 * len(quarter.is_kept)))[0]
+            sample = rows.at(slice(20 * len(quarter.is_kept))).X
         finally:
             self.q = quarter.join(descent.finish(), sample, rows.rng)
         log.converged = False

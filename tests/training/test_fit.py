@@ -169,6 +169,18 @@ def test_a_strong_prior_holds_its_parameter(ticks):
     assert model.kernel.variance.numpy() == pytest.approx(5, abs=0.1)
 
 
+@pytest.mark.parametrize("name", ["pools", "labels"])
+def test_a_weight_counts_as_that_many_equal_rows(name):
+    weighted, X, Y = example(name, 150)
+    repeated, counts = gpflow.utilities.deepcopy(weighted), np.arange(len(X)) % 3
+    rows, repeated.num_data = (np.repeat(X, counts, 0), np.repeat(Y, counts, 0)), None
+    elbo = nnf.fit(weighted, (X, Y), weights=pd.Series(counts)).final_elbo
+    assert elbo == pytest.approx(float(weighted.elbo(rows)))
+    assert elbo == pytest.approx(nnf.fit(repeated, rows).final_elbo, abs=0.5)
+    with pytest.raises(ValueError, match="none may be negative"):
+        nnf.fit(weighted, (X, Y), weights=-counts)
+
+
 def test_num_data_is_set_and_tables_are_read():
     X, Y = regression()
     right, missing, wrong = svgp(X), svgp(X), svgp(X)

@@ -8,6 +8,7 @@ from gpflow.optimizers import NaturalGradient
 
 from gpflow_nnfeatures.training.natural import Q, Sites
 from gpflow_nnfeatures.training.objectives import OnePass
+from gpflow_nnfeatures.training.rows import Batch
 from gpflow_nnfeatures.training.stages import Quarter
 from tests.training.examples import MODELS, example, points, pools, regression, svgp
 
@@ -27,7 +28,7 @@ def with_some_q(model, count):
 
 def step(objective, q, X, Y, gamma=0.0, dtype=tf.float64):
     gamma = None if gamma is None else tf.constant(gamma, tf.float64)
-    return objective.step(q.cast(dtype), tf.constant(X), tf.constant(Y), gamma, 0, dtype)
+    return objective.step(q.cast(dtype), Batch(X, Y, np.ones(len(X))).tensors(), gamma, 0, dtype)
 
 
 def assert_same_gradients(found, true, tolerance):
