@@ -7,7 +7,7 @@ import numpy as np
 from check_shapes import disable_check_shapes
 from gpflow.models import SVGP, GPModel
 
-from ..inputs import Seed
+from ..inputs import Seed, check_count
 from ..threads import BLAS, one_thread
 from .checks import checked_rows, set_num_data, training_rows, warn_of_frozen_q
 from .history import History, Log
@@ -20,6 +20,8 @@ def fit(
     *,
     seconds: float | None = None,
     seed: Seed = 0,
+    steps: int | None = None,
+    batch_size: int | None = None,
     weights: Any = None,
     validation: Any = None,
     progress: bool = True,
@@ -49,6 +51,9 @@ def fit(
     :param seconds: a budget of wall-clock time for the whole call. Tracing takes about a second of
         it, and cannot be cut short. Without a budget, training goes on until it has converged.
     :param seed: of the batches. Without `seconds`, the same seed gives the same model.
+    :param steps: a budget of steps, or of L-BFGS iterations. Unlike `seconds`, it gives the same
+        model on any machine.
+    :param batch_size: the rows of a step, in place of the number that suits the model.
     :param weights: for an SVGP, a factor on each row's log likelihood, [N]. A row of weight 2
         counts as two equal rows.
     :param validation: other rows, as (X, Y) or (X, Y, weights), which an SVGP or an SGPR with any
@@ -58,15 +63,18 @@ def fit(
     """
     if seconds is not None and not (isinstance(seconds, Real) and 0 < float(seconds) < np.inf):
         raise ValueError(f"seconds must be a positive number or None, not {seconds!r}.")
-    log = Log(seconds, progress)
+    for name, count in (("steps", steps), ("batch_size", batch_size)):
+        if count is not None:
+            check_count(count, name)
+    log = Log(seconds, steps, progress)
     # Shape checks would double the time of tracing. BLAS threads would only wait on TensorFlow's.
     with log.bar, disable_check_shapes(), one_thread(BLAS):
         view, rows = training_rows(model, data, weights)
         if validation is not None:
             is_weighted = isinstance(validation, tuple | list) and len(validation) == 3
-            parts = (validation[:2], validation[2]) if is_weighted else (validation, None)
-            validation = checked_rows(model, *parts, "validation")[1]
-        run = Run(view, rows, validation, seed, log)
+            pair, weights = (validation[:2], validation[2]) if is_weighted else (validation, None)
+            validation = checked_rows(model, pair, weights, "validation")[1]
+        run = Run(view, rows, validation, seed, log, batch_size)
         run.check_start()
         if isinstance(model, SVGP):
             warn_of_frozen_q(model)

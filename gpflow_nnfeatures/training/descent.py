@@ -64,7 +64,7 @@ class Descent:
     def run(self, deadline: float, last_pass: LastPass | None) -> None:
         """Until convergence, or until there is just time before `deadline` for any `last_pass`."""
         start, next_probe, schedule = self.log.now(), FIRST_PROBE, self.schedule
-        while not schedule.has_converged:
+        while not schedule.has_converged and schedule.steps < schedule.limit:
             now, per_row = self.log.now(), self.step_seconds / self.settings.batch
             end = deadline - (last_pass.seconds(per_row) if last_pass else 0)
             if now + self.step_seconds >= end:
@@ -118,7 +118,8 @@ class Descent:
     def _round_length(self, seconds_left: float) -> int:
         """Short at first, while the cost of a step is unknown and bad ones are likeliest."""
         entries = self.settings.batch * self.rows.data.X.shape[1]
-        count = min(1 + self.schedule.steps // 2, MAX_ROUND, MAX_ROUND_ENTRIES // entries)
+        count: float = min(1 + self.schedule.steps // 2, MAX_ROUND, MAX_ROUND_ENTRIES // entries)
+        count = min(count, self.schedule.limit - self.schedule.steps)
         return max(int(min(count, seconds_left / (2 * self.step_seconds + 1e-9))), 1)
 
     def _round(self, shares: Array) -> bool:

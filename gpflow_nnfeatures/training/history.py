@@ -24,7 +24,7 @@ class History:
     :param held_out: the NLPD of the held-out rows, and NaN where they were not scored.
     :param final_elbo: the ELBO of the trained model, in float64. Where `seconds` left no time for
         all rows, it is an estimate from some.
-    :param converged: False if time ran out first, or if bad steps kept coming.
+    :param converged: False if time or steps ran out first, or if bad steps kept coming.
     :param undone: how many rounds were bad, and were undone.
     :param precision: "float32" or "float64": that of the last step's large products.
     """
@@ -47,8 +47,9 @@ class History:
 class Log:
     """A History in the making. Times count from when it was made."""
 
-    def __init__(self, budget: float | None, progress: bool) -> None:
+    def __init__(self, budget: float | None, max_steps: int | None, progress: bool) -> None:
         self._start, self.budget = clock(), budget or np.inf
+        self.max_steps = max_steps or np.inf
         self.rounds: list[tuple[float, int, float, float]] = []
         self.steps, self.undone, self.converged, self.precision = 0, 0, False, "float64"
         layout = "{l_bar}{bar}| {elapsed}<{remaining}" if budget else "{desc}: {elapsed}"

@@ -15,7 +15,7 @@ ITERATIONS, MAX_ROUNDS = 50, 100
 TOLERANCE = 3e-4  # The least gain of a round, in nats for each row.
 
 
-class _OutOfTimeError(Exception):
+class _OutOfBudgetError(Exception):
     pass
 
 
@@ -35,8 +35,8 @@ def minimise(objective: Any, q: Any, rows: Batch, log: Log, deadline: float) -> 
         nonlocal best_values, best
         times.append(log.now())
         # This evaluation must fit in, and so must the last pass, which costs about as much.
-        if times[-1] + 2 * np.diff(times[1:][-2:]).sum() >= deadline:
-            raise _OutOfTimeError
+        if times[-1] + 2 * np.diff(times[1:][-2:]).sum() >= deadline or log.steps >= log.max_steps:
+            raise _OutOfBudgetError
         values = start + scales * steps
         try:
             loss, gradient = (A.numpy() for A in loss_at(tf.constant(values)))
@@ -65,7 +65,7 @@ def minimise(objective: Any, q: Any, rows: Batch, log: Log, deadline: float) -> 
             if not before - best > TOLERANCE:
                 break
         log.converged = bool(np.isfinite(best) or not len(best_values))
-    except _OutOfTimeError:
+    except _OutOfBudgetError:
         pass
     finally:
         variables.assign(best_values)

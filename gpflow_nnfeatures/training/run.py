@@ -34,9 +34,16 @@ class Run:
     """Trains `model`, which takes matrices, on `data`."""
 
     def __init__(
-        self, model: Any, data: Batch, validation: Batch | None, seed: Any, log: Log
+        self,
+        model: Any,
+        data: Batch,
+        validation: Batch | None,
+        seed: Any,
+        log: Log,
+        batch: int | None,
     ) -> None:
         self.model, self.log, rng = model, log, np.random.default_rng(seed)
+        self.batch = batch
         self.is_natural = OnePass.serves(model)
         self.is_network = can_overfit(model.kernel)
         self.rows = Rows(data, rng)
@@ -127,10 +134,12 @@ class Run:
         objective = self._objective(self.model, len(self.rows))
         held_out = HeldOut(objective, self.validation) if self.validation else None
         settings = self._settings(objective)
-        # Smaller gains are worth waiting for if the user has set time aside.
-        is_patient = np.isfinite(self.log.budget)
+        # Smaller gains are worth waiting for if the user has set a budget.
+        is_patient = np.isfinite(min(self.log.budget, self.log.max_steps))
         tolerance, decay = (TOLERANCE / 5, 2.0) if is_patient else (TOLERANCE, 1.0)
-        schedule = Schedule(tolerance, 1500 if held_out else 300, decay)
+        schedule = Schedule(
+            tolerance, 1500 if held_out else 300, decay, self.log.max_steps - self.log.steps
+        )
         descent = Descent(objective, self.rows, self.q, settings, schedule, self.log, held_out)
         try:
             if held_out and not self.is_fresh:
@@ -147,7 +156,7 @@ class Run:
         rows, log, sample = self.rows, self.log, None
         objective = self._objective(quarter.model, len(rows))
         q = Q.prior(objective.latents.count, objective.latents.size)
-        schedule = Schedule(4 * TOLERANCE, 300, 0.3)
+        schedule = Schedule(4 * TOLERANCE, 300, 0.3, np.floor(log.max_steps / 2))
         descent = Descent(objective, rows, q, self._settings(objective), schedule, log)
         try:
             end, last = (
@@ -166,10 +175,15 @@ class Run:
 
     def _settings(self, objective: Any) -> Settings:
         size = objective.latents.size if self.is_natural else self.model.q_mu.shape[0]
-        batch = min(max(ROWS_PER_FEATURE * size, MIN_BATCH), MAX_BATCH, len(self.rows))
+        # A network's weights gain more from further steps than from less noise in each.
+        wanted = ROWS_PER_FEATURE * size
+        batch = self.batch or np.clip(wanted // (1 + self.is_network), MIN_BATCH, MAX_BATCH)
+        batch = int(min(batch, len(self.rows)))
         rate = NETWORK_RATE if self.is_network else RATE
         # Without the noise of batches to average out, q(u) can follow the kernel more closely.
         gamma = FULL_BATCH_GAMMA if batch == len(self.rows) else GAMMA
+        if self.is_network or self.batch:  # It should average as many rows as otherwise.
+            gamma *= min(batch / min(wanted, len(self.rows)), 1)
         is_large = self.is_natural and (self.is_network or size >= MIN_FLOAT32_FEATURES)
         return Settings(batch, rate, gamma, 5 if objective.is_conjugate else 20, is_large)
 

@@ -20,10 +20,11 @@ class Schedule:
         that a crawl along a ridge ends.
     :param min_steps: before these, a flat loss may be a saddle.
     :param decay: how long the rates decay, as a multiple of the steps before.
+    :param limit: the most steps. They run out as time does.
     """
 
-    def __init__(self, tolerance: float, min_steps: int, decay: float) -> None:
-        self.tolerance, self.min_steps, self.decay = tolerance, min_steps, decay
+    def __init__(self, tolerance: float, min_steps: int, decay: float, limit: float) -> None:
+        self.tolerance, self.min_steps, self.decay, self.limit = tolerance, min_steps, decay, limit
         self.steps = self._fell_at = 0
         self.flat_since: int | None = None
         self._losses: list[tuple[int, float]] = []
@@ -41,9 +42,10 @@ class Schedule:
 
     def shares(self, count: int, time_left: Array) -> Array:
         """The rates of the next steps as shares of the full ones, given the shares of time left."""
-        shares = np.minimum(2 * time_left, 1)
+        steps = self.steps + np.arange(count)
+        shares = np.minimum(2 * np.minimum(time_left, 1 - steps / self.limit), 1)
         if self.flat_since is not None:
-            since = self.steps + np.arange(count) - self.flat_since
+            since = steps - self.flat_since
             shares = np.minimum(shares, 1 - since / (self.decay * self.flat_since + 1))
         return np.maximum(shares, 0)
 

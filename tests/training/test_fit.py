@@ -181,6 +181,14 @@ def test_a_weight_counts_as_that_many_equal_rows(name):
         nnf.fit(weighted, (X, Y), weights=-counts)
 
 
+@pytest.mark.parametrize("rows, size", [(300, 16), (MANY, 32), (MANY, 192)])
+def test_a_budget_of_steps_is_kept(rows, size):
+    X, Y = regression(rows)
+    model = svgp(X, size=size)
+    assert nnf.fit(model, (X, Y), steps=31, batch_size=256).steps[-1] == 31
+    assert np.std(model.predict_f(X[:500])[0] - Y[:500]) < 0.2
+
+
 def test_num_data_is_set_and_tables_are_read():
     X, Y = regression()
     right, missing, wrong = svgp(X), svgp(X), svgp(X)
