@@ -2,6 +2,7 @@
 
 # Importing `covariances`, `posteriors` and `last_layer` registers our features with GPflow.
 from . import activations, covariances, kernels, last_layer, plotting, posteriors, quadrature
+from .comparison import Comparison, compare
 from .diagnostics import diagnose
 from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.converted import to_neurons
@@ -26,6 +27,7 @@ from . import old_pickles  # noqa: F401  # isort: skip
 
 __all__ = [
     "BudgetWarning",
+    "Comparison",
     "ConcatenatedFeatures",
     "History",
     "NeuronFeatures",
@@ -36,6 +38,7 @@ __all__ = [
     "as_days",
     "choose_subsets",
     "collect_statistics",
+    "compare",
     "covariances",
     "diagnose",
     "fit",

@@ -2,7 +2,8 @@
 
 Under a zonal kernel a neuron is a polynomial fitted to σ, so any σ will do. Under a dot-product
 kernel or the squared exponential the neuron is σ itself, which must lie in the kernel's RKHS: a
-`Polynomial`, `Exp`, or a `ClosedForm` that knows its inner product there.
+`Polynomial`, `Exp`, or a `ClosedForm` that knows its inner product there. A `NeuronKernel` takes
+any σ, exactly.
 """
 
 import abc
@@ -134,7 +135,9 @@ class Polynomial(Activation):
         check_count(len(self.coefficients) - 1, "A polynomial's degree", 0, MAX_DEGREE)
 
     def __call__(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.math.polyval(list(self.coefficients[::-1]), x) + tf.zeros_like(x)
+        return (
+            tf.math.polyval([tf.constant(c, x.dtype) for c in self.coefficients[::-1]], x) + 0 * x
+        )
 
     def taylor(self, b: tf.Tensor) -> tf.Tensor:
         """The same polynomial about other points.

@@ -36,6 +36,7 @@ class Diagnosis:
         what they stand for.
     :param kernel_lacks: degrees up to 8 that the kernel has not.
     :param activation_lacks: degrees that the kernel has and the activation has not.
+    :param degree: of the polynomials that stand for a fixed activation on a sphere, if any do.
     :param advice: what to change, a sentence each.
     """
 
@@ -47,6 +48,7 @@ class Diagnosis:
     kernel_lacks: set[int] = field(default_factory=set)
     activation_lacks: set[int] = field(default_factory=set)
     advice: list[str] = field(default_factory=list)
+    degree: int | None = None
 
     def __str__(self) -> str:
         def degrees(values: set[int]) -> str:
@@ -62,6 +64,8 @@ class Diagnosis:
             f"Degrees up to {NUM_DEGREES} that the kernel lacks": degrees(self.kernel_lacks),
             "Degrees that only the activation lacks": degrees(self.activation_lacks),
         }
+        if self.degree is not None:
+            rows["Each neuron is a polynomial of degree"] = self.degree
         lines = [f"{name:<41}{value}" for name, value in rows.items()]
         return "\n".join(lines + [f"- {line}" for line in self.advice or ["Nothing to change."]])
 
@@ -160,7 +164,7 @@ def _inspect(report: Diagnosis, part: Any, kernel: Kernel, X: Array) -> None:
         if not isinstance(part.activation, Learned):
             is_missing = s < 1e-8
             if ridge_expansion(kernel, part.W.shape[1]).sphere_dim is not None:
-                is_missing[part.max_degree + 1 :] = True
+                is_missing[part.max_degree + 1 :], report.degree = True, part.max_degree
             report.activation_lacks |= set(np.flatnonzero(is_missing & (c > TAPER)).tolist())
             if c[is_missing].sum() > 0.01 * c.sum():
                 report.advice.append(
@@ -168,7 +172,7 @@ def _inspect(report: Diagnosis, part: Any, kernel: Kernel, X: Array) -> None:
                     "give the neurons a bias, or raise max_degree."
                 )
         error = float(np.median(truncation_errors(part, kernel)))
-        remedy = "Neurons are far from σ: raise max_degree, or use a kernel with every degree."
+        remedy = "Neurons are far from σ. For exact ones, use a NeuronKernel."
     report.truncation_error = max(report.truncation_error, float(error))
     if error > 0.1:
         report.advice.append(remedy)

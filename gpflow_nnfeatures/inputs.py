@@ -242,7 +242,7 @@ def num_rows(values: Any) -> int:
     return values.shape[0] if sparse.issparse(values) else len(values)
 
 
-def take_rows(values: Any, rows: slice) -> Any:
+def take_rows(values: Any, rows: slice | Array) -> Any:
     """Rows by position, in the form that the user has them."""
     return (values.tocsr() if sparse.issparse(values) else getattr(values, "iloc", values))[rows]
 

@@ -103,6 +103,12 @@ def deep(top):
     return lambda D: kernels.DeepKernel(Tanh(D), top(), regression_data(24, D)[0] / 2)
 
 
+def neuron_kernel(activation, D, **keywords):
+    # Smaller rows than the contract's, so that those leave the range.
+    X = regression_data(24, D)[0] / 2
+    return kernels.NeuronKernel.from_data(X, 6, activation, 0, **keywords)
+
+
 def network_kernel(task, D):
     X = regression_data(24, D)[0]
     with warnings.catch_warnings():
@@ -246,6 +252,14 @@ KERNELS = {
     "deep-sum": deep(lambda: kernels.ZonalMatern(2) + stock.Linear()),
     "deep+white": lambda D: KERNELS["deep-se"](D) + stock.White(0.1),
     "deep+se": lambda D: KERNELS["deep-sum"](D) + stock.SquaredExponential(),
+    **{f"layer-{name}": partial(neuron_kernel, name) for name in BY_NAME if name != "learned"},
+    "layer-users": partial(neuron_kernel, Swish()),
+    "layer+white": lambda D: neuron_kernel("relu", D) + stock.White(0.1),
+    "layer+matern": lambda D: (
+        kernels.NeuronKernel.from_data(regression_data(24, D)[0], 3, seed=0) + stock.Matern32()
+    ),
+    "layer*matern": lambda D: neuron_kernel("cos", D) * stock.Matern32(),
+    "deep-layer": deep(lambda: neuron_kernel("tanh", 2)),
     # `Pair.build` turns these into QuadratureKernels.
     "rule:se": EXPONENTIAL["se"],
     "rule:matern12": lambda D, **kw: stock.Matern12(**kw),
@@ -366,6 +380,8 @@ PAIRS = [
     *product(["weights", "all-weights"], ["traced", "traced-angle", "imported-deep"]),
     *product(["all-weights"], ["streamed", "streamed-trend"]),
     *product(["learned"], ["ntk+se+constant", "se+linear"]),
+    *product(["learned"], [name for name in KERNELS if "layer" in name]),
+    *product(["points", "quadrature"], ["layer-cos"]),
 ]
 
 # For the tests that are too slow to run on all: one pair for each family, and for each code path.
@@ -380,4 +396,5 @@ REPRESENTATIVES = [
     *ONE_PER_FAMILY,
     *product(["learned", "corrected"], ["se"]),
     Pair("softplus", "nngp-relu"),
+    Pair("learned", "layer-softplus"),
 ]

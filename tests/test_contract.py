@@ -13,10 +13,29 @@ import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.activations import BY_NAME
 from gpflow_nnfeatures.inducing_variables.base import Features
 from gpflow_nnfeatures.polynomials.recurrences import each_degree, projection
-from tests.contract import assert_valid_bound, evaluated, lbfgs, randomise, regression_data
+from tests.contract import (
+    assert_valid_bound,
+    evaluated,
+    lbfgs,
+    nystrom,
+    prior_covariance,
+    randomise,
+    regression_data,
+)
 from tests.pairs import ANY, KERNELS, PAIRS, REPRESENTATIVES, UNIT_PAIRS, Pair, product
 
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
+
+
+def least_share(pair, columns):
+    """Of the prior variance, for six features to explain. Kuf = 0 would give a true bound too."""
+    if pair.kernel == "white":
+        return -1
+    if pair.family == "weights" or (columns, pair.kernel) == (784, "matern52-short"):
+        return 0  # Any six of a kernel's weights, or six bumps that are far too narrow.
+    # No feature explains the variance outside a network's range, where these rows lie.
+    has_range = any(word in pair.kernel for word in ("deep", "layer", "traced"))
+    return {1: 0.05, 784: 0.001}[columns] if has_range else {1: 0.1, 784: 0.01}[columns]
 
 
 @pytest.mark.parametrize("columns", [1, 784])
@@ -31,6 +50,8 @@ def test_bound_holds_before_and_after_training(pair, columns):
         before = evaluated(model)
         elbo = before.elbo()
     assert_valid_bound(before)
+    explained = np.trace(nystrom(before.inducing_variable, kernel, X))
+    assert explained > least_share(pair, columns) * np.trace(prior_covariance(kernel, X))
     gradients = [tf.convert_to_tensor(gradient) for gradient in tape.gradient(elbo, variables)]
     assert all(np.isfinite(gradient).all() for gradient in gradients)
     # One long step uphill moves every parameter further than a short run of an optimizer.

@@ -24,6 +24,7 @@ LAYERS = [
     "networks streaming sklearn gpflux",
     "inspection",
     "diagnostics plotting old_pickles",
+    "comparison",
     "__init__",
 ]
 

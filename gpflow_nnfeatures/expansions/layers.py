@@ -99,8 +99,12 @@ def fixed_layer(
     b: tf.Tensor | None,
     mixing: tf.Tensor,
     degree: int,
+    gains: Any = None,
 ) -> ExpandedLayer:
-    """Neurons a(x)·σ(w·e(x) + b), where w has the width of e(x). Only spheres use `degree`."""
+    """Neurons a(x)·σ(w·e(x) + b), where w has the width of e(x).
+
+    Only spheres use `degree`, and `gains`, which are factors on the terms of each degree.
+    """
     has_bias = b is not None
     b = tf.zeros_like(mixing) if b is None else b
     if expansion.sphere_dim is not None:
@@ -109,7 +113,7 @@ def fixed_layer(
         s = sphere_series(activation, length, b, expansion.sphere_dim, degree)
         if tf.executing_eagerly() and max(expansion.degrees or [2]) > 1:
             _warn_if_linear(activation, np.abs(s), space.c.numpy())
-        beta = mixing[..., None] * s / (space.c + TAPER)
+        beta = mixing[..., None] * (s if gains is None else gains * s) / (space.c + TAPER)
         return RidgeLayer(expansion, space, Ridges(direction, beta=beta))
 
     _check_in_rkhs(expansion, activation, has_bias)

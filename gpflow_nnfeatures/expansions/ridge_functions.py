@@ -88,7 +88,7 @@ def ridge_values(space: Space, z: Ridges, t: tf.Tensor, decay: Any = None) -> tf
         shifts = () if z.shift is None else (z.shift[:, None] + (0.0 if decay is None else decay),)
         parts.append(z.gamma[:, None] * space.profile(t, *shifts))
     if z.beta is not None:
-        terms = series(t, space.dim, space.c * z.beta)
+        terms = series(t, space.dim, tf.cast(space.c * z.beta, t.dtype))
         parts.append(terms if decay is None else terms * tf.exp(-decay))
     return tf.add_n(parts)
 
@@ -158,9 +158,11 @@ class RidgeLayer:
         """Each neuron at t = w·e(x), both as [M·K, N]."""
         return ridge_values(self.space, flatten(self.unit_ridges()), t, decay)
 
-    def evaluate(self, X: tf.Tensor) -> tf.Tensor:
-        """[M, N] for sliced rows."""
+    def evaluate(self, X: tf.Tensor, dtype: tf.DType = tf.float64) -> tf.Tensor:
+        """[M, N] for sliced rows. Only polynomials on a sphere take a lower precision."""
         w, (e, amplitude, shift) = self.ridges.w, self.expansion.embed(X)
+        if self.ridges.gamma is None and self.space.dim is not None:
+            w, e, amplitude = (tf.cast(A, dtype) for A in (w, e, amplitude))
         values = self.activations(tf.matmul(flatten(w), e, transpose_b=True), shift)
         return pool_rows(values, *w.shape[:2]) * amplitude
 

@@ -7,6 +7,7 @@ scales z to unit norm, so that GPflow's absolute jitter is relative too.
 """
 
 import abc
+import copy
 from typing import Any
 
 import gpflow
@@ -29,6 +30,8 @@ class Features(gpflow.inducing_variables.InducingVariables):
     :param input_dim: the number of columns that the kernel sees, if that is fixed.
     :param name: as for any GPflow module.
     """
+
+    _precision = tf.float64
 
     def __init__(self, input_dim: int | None = None, name: str | None = None) -> None:
         require_float64()
@@ -85,7 +88,9 @@ class Features(gpflow.inducing_variables.InducingVariables):
         :param precision: the least that Kuf needs. A family may give it in this, or in float64.
         :return: features with the same values.
         """
-        return self
+        view = copy.copy(self)
+        view.__dict__.update(_precision=precision)  # Plain assignment would be tracked.
+        return view
 
     def covered(self, kernel: Kernel) -> Kernel:
         """The part of a kernel whose RKHS holds these features.

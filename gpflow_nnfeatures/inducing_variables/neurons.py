@@ -1,6 +1,5 @@
 """Hidden units of a network as inducing variables: RBF units k(w, ·), or σ(w·x + b)."""
 
-import copy
 import hashlib
 import warnings
 from collections.abc import Sequence
@@ -21,10 +20,13 @@ from ..expansions.pools import PoolLayer, sliced, slices_first
 from ..expansions.ridge import RidgeExpansion, has_expansion, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer
 from ..inputs import Seed, as_matrix, check_count
+from ..kernels.base import active_columns
+from ..kernels.neuron import NeuronKernel
 from .base import MAX_FEATURES, Features
 from .concatenated import covered_by_units
 from .starts.neurons import check_sizes, start_neurons
 from .starts.summands import per_summand
+from .waves import NUM_ROWS, WeightFeatures
 
 FIXED_DEGREE = 10
 
@@ -53,12 +55,13 @@ class NeuronFeatures(Features):
     :param pool_size: the number of neurons in each inducing variable.
     :param mixing: [M·pool_size] weights within the pools. They start at 1.
     :param offset: [M·pool_size] biases inside a fixed σ.
+    :param gains: [max_degree + 1] factors on the degrees of a fixed σ on a sphere, which train.
     :param index_columns: columns of `W` that training must not move, such as Coregion's.
     :param name: as for any tf.Module.
     """
 
     index_columns: Any = ()  # Also for pickles that lack it.
-    _precision = tf.float64
+    gains: Any = None
     _start: bytes | None = None
 
     def __init__(
@@ -71,6 +74,7 @@ class NeuronFeatures(Features):
         pool_size: int = 1,
         mixing: Any = None,
         offset: Any = None,
+        gains: Any = None,
         index_columns: Sequence[int] = (),
         name: str | None = None,
     ) -> None:
@@ -93,6 +97,10 @@ class NeuronFeatures(Features):
         self.b = _per_neuron(b, "b", len(W))
         self.offset = _per_neuron(offset, "offset", len(W))
         self.mixing = _per_neuron(mixing, "mixing", len(W))
+        if gains is not None:
+            if is_learned or np.shape(gains) != (self.max_degree + 1,):
+                raise ValueError("gains needs a fixed activation, and an entry for each degree.")
+            self.gains = gpflow.Parameter(as_matrix(gains, "gains")[:, 0])
         self.corrections = (
             gpflow.Parameter(np.zeros((len(W), (max_degree or 0) + 1))) if is_corrected else None
         )
@@ -118,19 +126,22 @@ class NeuronFeatures(Features):
         :param X: the training inputs, [N, D].
         :param kernel: the model's kernel, which is left as it is. RBF units serve every
             single-output kernel. A fixed activation or a correction needs a dot-product or zonal
-            one, and shares M among the summands of a sum, in a ConcatenatedFeatures.
+            one, and shares M among the summands of a sum, in a ConcatenatedFeatures. A
+            `NeuronKernel` has its neurons already: ask for its `rank`, and the features are those.
         :param num_inducing: M.
         :param activation: "learned" for RBF units, or a fixed activation or its name.
         :param seed: of the start.
         :param max_degree: as in the constructor. For a fixed activation, "lowest" is the first
-            degree that offers a dimension for each neuron. ReLU defaults to that, and a smooth
-            activation to two more.
+            degree that offers a dimension for each neuron. A smooth one defaults to two more. One
+            with a kink, such as ReLU, defaults to at least 6, and trains its `gains`.
         :param pool_size: 2 for RBF units, but 1 on a DeepKernel's network or with a fixed σ.
         :return: features with M inducing variables.
         """
         rng = np.random.default_rng(seed)
 
         def build(X: Any, kernel: Kernel, count: int, pool_size: Any = pool_size) -> Features:
+            if isinstance(kernel, NeuronKernel):
+                return _own_neurons(X, kernel, count, activation)
             new: Any = start_neurons(cls, X, kernel, count, activation, rng, max_degree, pool_size)
             new._start = new._digest()
             return new
@@ -179,8 +190,8 @@ class NeuronFeatures(Features):
         return super().slice(kernel, X)
 
     def for_one_step(self, precision: tf.DType = tf.float64) -> Features:
-        view: Any = copy.copy(self)
-        view.__dict__.update(layer=cache(self.layer), _precision=precision)
+        view = super().for_one_step(precision)
+        view.__dict__.update(layer=cache(self.layer))
         return view
 
     def layer(self, kernel: Kernel) -> ExpandedLayer | PoolLayer:
@@ -218,7 +229,7 @@ class NeuronFeatures(Features):
         if isinstance(self.activation, Learned):
             corrections = w[..., :0] if self.corrections is None else self._pooled(self.corrections)
             return learned_layer(expansion, w, mixing, corrections)
-        layer = fixed_layer(expansion, self.activation, w, b, mixing, self.max_degree)
+        layer = fixed_layer(expansion, self.activation, w, b, mixing, self.max_degree, self.gains)
         if expansion.sphere_dim is None and isinstance(self.activation, ClosedForm):
             _check_norm(self._given_norm, self.activation)
         return layer
@@ -257,7 +268,7 @@ class NeuronFeatures(Features):
 
     def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
         layer = self.layer(kernel)
-        if isinstance(layer, PoolLayer):
+        if isinstance(layer, PoolLayer | RidgeLayer):
             return layer.evaluate(X, self._precision)
         return layer.evaluate(X)
 
@@ -282,6 +293,15 @@ class NeuronFeatures(Features):
                 "were `pool_size=4, max_degree=2` in from_data, and `max_degree=2` otherwise."
             )
         return found
+
+
+def _own_neurons(X: Any, kernel: NeuronKernel, count: int, activation: ActivationLike) -> Features:
+    if not isinstance(activations.get(activation), Learned | type(kernel.activation)):
+        raise ValueError(
+            f"This NeuronKernel's neurons are {type(kernel.activation).__name__}. Leave "
+            "`activation` out here, and pass it to NeuronKernel.from_data."
+        )
+    return WeightFeatures(kernel, active_columns(kernel, X)[:NUM_ROWS], count)
 
 
 def _per_neuron(values: Any, name: str, count: int) -> gpflow.Parameter | None:

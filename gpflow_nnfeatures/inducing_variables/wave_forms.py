@@ -13,7 +13,7 @@ import tensorflow as tf
 from gpflow.kernels import Kernel, SquaredExponential
 
 from ..activations import Cos
-from ..expansions.layers import ExpandedLayer, fixed_layer
+from ..expansions.layers import fixed_layer
 from ..expansions.remedies import EXPONENTIAL, SPHERICAL, remedy_for
 from ..expansions.ridge import ridge_expansion
 from ..inputs import Array
@@ -83,7 +83,9 @@ class Windowed:
         t, shift = tf.matmul(v, v, transpose_b=True), (squares[:, None] + squares) / 2
         return Cos().rho(t, shift, phases[:, None], phases) * (scales[:, None] * scales)
 
-    def evaluate(self, kernel: Kernel, waves: Waves, X: tf.Tensor) -> tf.Tensor:
+    def evaluate(
+        self, kernel: Kernel, waves: Waves, X: tf.Tensor, dtype: tf.DType = tf.float64
+    ) -> tf.Tensor:
         w, v, _, scales, centre, phases = self._parts(kernel, waves)
         e = kernel.scale(X)
         x, spread = e - centre / kernel.lengthscales, 1 + w**2
@@ -92,9 +94,12 @@ class Windowed:
         exponent = -tf.reduce_sum(x**2 / spread, 1) / 2
         if not isinstance(kernel, SquaredExponential):
             exponent += tf.reduce_sum(e**2, 1) / 2
-        angles = tf.matmul(waves.nodes * (w / spread), x, transpose_b=True)
         envelope = tf.sqrt(kernel.variance + TINY) * tf.exp(exponent)
-        return heights[:, None] * tf.cos(angles + phases[:, None]) * envelope
+        nodes, x, phases, heights, envelope = (
+            tf.cast(A, dtype) for A in (waves.nodes * (w / spread), x, phases, heights, envelope)
+        )
+        angles = tf.matmul(nodes, x, transpose_b=True) + phases[:, None]
+        return heights[:, None] * tf.cos(angles) * envelope
 
 
 class Spherical:
@@ -129,7 +134,7 @@ class Spherical:
         kept = np.flatnonzero(rank <= np.where(is_sine, most_sines, most_cosines))[:count]
         return Waves(nodes[kept], SINE * is_sine[kept])
 
-    def _layer(self, kernel: Kernel, waves: Waves) -> ExpandedLayer:
+    def _layer(self, kernel: Kernel, waves: Waves) -> Any:
         expansion, phases = ridge_expansion(kernel, self.input_dim), waves.phases[:, None]
         nodes = waves.nodes[:, None]
         return fixed_layer(expansion, Cos(), nodes, phases, tf.ones_like(phases), self.degree)
@@ -137,8 +142,10 @@ class Spherical:
     def gram(self, kernel: Kernel, waves: Waves) -> tf.Tensor:
         return self._layer(kernel, waves).gram()
 
-    def evaluate(self, kernel: Kernel, waves: Waves, X: tf.Tensor) -> tf.Tensor:
-        return self._layer(kernel, waves).evaluate(X)
+    def evaluate(
+        self, kernel: Kernel, waves: Waves, X: tf.Tensor, dtype: tf.DType = tf.float64
+    ) -> tf.Tensor:
+        return self._layer(kernel, waves).evaluate(X, dtype)
 
 
 Form = Windowed | Spherical

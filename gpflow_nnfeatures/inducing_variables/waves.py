@@ -6,6 +6,7 @@ terms are independent processes.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import gpflow
@@ -33,9 +34,9 @@ NUM_ROWS = 1000
 class QuadratureFeatures(Features):
     """Cosines and sines as inducing variables, in place of inducing points.
 
-    A feature z gives the inducing variable u = ⟨f, z⟩, with Kuf = z(x). A few waves cover data in
-    few columns evenly, and have no locations to learn. Make them with `from_data`, which picks the
-    form of wave that gives a true bound with the kernel.
+    A feature z gives the inducing variable u = ⟨f, z⟩, with Kuf = z(x). The frequencies start at
+    the nodes of a quadrature rule, and train as inducing points do. Make them with `from_data`,
+    which picks the form of wave that gives a true bound with the kernel.
 
     :param input_dim: the number of columns that the kernel sees. `from_data` sets it.
     :param name: as for any GPflow module.
@@ -94,8 +95,8 @@ class WeightFeatures(FiniteRankFeatures, QuadratureFeatures):
 class WaveFeatures(QuadratureFeatures):
     """Waves for each of S terms, stacked: S is 1 unless the kernel is a SparseANOVA.
 
-    `scales` train: [S, columns] factors on the nodes, and on any window. The nodes may too, after
-    `gpflow.set_trainable(features.nodes, True)`. `rules` names the rule of each term.
+    The `nodes` train, and so do `scales`: [S, columns] factors on all nodes, and on any window.
+    `rules` names the rule from which each term's nodes started.
     """
 
     def __init__(self, form: Form, terms: Sequence[Waves], rules: Sequence[str], dim: int) -> None:
@@ -103,7 +104,9 @@ class WaveFeatures(QuadratureFeatures):
         self.form, self.rules = form, tuple(rules)
         # Terms with fewer waves repeat theirs, to stack, and `kept` leaves the repeats out.
         size = max(len(waves.nodes) for waves in terms)
-        self.nodes = fixed([np.resize(w.nodes, (size, w.nodes.shape[1])) for w in terms])
+        self.nodes = gpflow.Parameter(
+            np.array([np.resize(w.nodes, (size, w.nodes.shape[1])) for w in terms])
+        )
         self.phases = fixed([np.resize(w.phases, size) for w in terms])
         is_kept = np.ravel([np.arange(size) < len(waves.nodes) for waves in terms])
         self.kept = None if is_kept.all() else fixed(np.flatnonzero(is_kept))
@@ -162,7 +165,7 @@ class WaveFeatures(QuadratureFeatures):
         return tf.gather(rows, index % size, axis=1) * tf.cast(is_same_term, tf.float64)
 
     def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
-        values = self._map(kernel, self.form.evaluate, X)
+        values = self._map(kernel, partial(self.form.evaluate, dtype=self._precision), X)
         shape = [self.phases.shape.num_elements(), tf.shape(X)[0]]
         return _rows(tf.reshape(values, shape), self.kept)
 

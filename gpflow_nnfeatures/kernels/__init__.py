@@ -5,6 +5,7 @@ from .deep import DeepKernel
 from .dot_product import CoshDotProduct, ExpDotProduct, PowerSeries
 from .fourier.kernel import QuadratureKernel
 from .neural import NNGP, NTK
+from .neuron import NeuronKernel
 from .zonal import ZonalKernel, ZonalMatern, ZonalSpectrum, ZonalSquaredExponential
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "CoshDotProduct",
     "DeepKernel",
     "ExpDotProduct",
+    "NeuronKernel",
     "PowerSeries",
     "QuadratureKernel",
     "SparseANOVA",

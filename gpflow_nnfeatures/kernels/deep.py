@@ -30,7 +30,29 @@ NUM_OUTPUTS = 4
 OUTSIDE_SLOPE = 0.75
 
 
-class DeepKernel(SlicingKernel):
+class TrainingRange(SlicingKernel):
+    """A kernel with network weights, which say nothing of rows outside the training range."""
+
+    range: Any = None
+
+    def _set_range(self, X: Array) -> None:
+        self.input_dim, self.range = X.shape[1], fixed([X.min(0), X.max(0)])
+        # A constant column has no spread, so its size stands in.
+        units, sizes = inverse_spreads(X), np.where(X[0] == 0, 1, np.abs(X[0]))
+        self.slopes = fixed(OUTSIDE_SLOPE * np.where(units > 0, units, 1 / sizes))
+
+    def outside(self, X: tf.Tensor) -> tf.Tensor:
+        """r(x): how far each column lies outside its training range.
+
+        :param X: [..., N, columns], after `active_dims`.
+        :return: [..., N, columns]. It is signed, so that the two ends of a range are not alike.
+        """
+        if self.range is None:
+            return tf.zeros_like(X[..., :1])
+        return (X - tf.clip_by_value(X, *tf.unstack(self.range))) * self.slopes
+
+
+class DeepKernel(TrainingRange):
     """A kernel on the output h(x) of a network, whose weights train with the model's.
 
         k(x, x′) = kernel(h(x), h(x′)) + Σⱼ rⱼ(x) rⱼ(x′)
@@ -59,13 +81,8 @@ class DeepKernel(SlicingKernel):
         if not isinstance(kernel, Kernel):
             raise TypeError(f"kernel must be a kernel object, such as Matern32(), not {kernel!r}.")
         self.network, self.kernel = Body(body), kernel
-        self.range: Any = None
         if X is not None:
-            X = active_columns(self, X)
-            self.input_dim, self.range = X.shape[1], fixed([X.min(0), X.max(0)])
-            # A constant column has no spread, so its size stands in.
-            units, sizes = inverse_spreads(X), np.where(X[0] == 0, 1, np.abs(X[0]))
-            self.slopes = fixed(OUTSIDE_SLOPE * np.where(units > 0, units, 1 / sizes))
+            self._set_range(active_columns(self, X))
 
     @classmethod
     def from_data(
@@ -154,16 +171,6 @@ class DeepKernel(SlicingKernel):
         h = self.network(tf.reshape(X, [-1, X.shape[-1]]))
         h = tf.reshape(h, tf.concat([tf.shape(X)[:-1], h.shape[-1:]], 0))
         return with_shape(h, X.shape[:-1] + h.shape[-1:])
-
-    def outside(self, X: tf.Tensor) -> tf.Tensor:
-        """r(x): how far each column lies outside its training range.
-
-        :param X: [..., N, columns], from `sliced`.
-        :return: [..., N, columns]. It is signed, so that the two ends of a range are not alike.
-        """
-        if self.range is None:
-            return tf.zeros_like(X[..., :1])
-        return (X - tf.clip_by_value(X, *tf.unstack(self.range))) * self.slopes
 
     def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
         h2, r2 = (None, None) if X2 is None else (self.embed(X2), self.outside(X2))

@@ -17,9 +17,11 @@ from ..expansions.layers import ClosedFormLayer
 from ..expansions.ridge import Embedding, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer, Ridges, Space, flatten, ridge_values
 from ..inducing_variables.base import as_features
+from ..inducing_variables.finite_rank import FiniteRankFeatures
 from ..inducing_variables.neurons import NeuronFeatures
 from ..inputs import Array, as_data, column_names
 from ..kernels.deep import is_deep
+from ..kernels.neuron import NeuronKernel
 from ..models import Reader
 from ..parameters import fixed
 from ..tensors import as_tensor
@@ -136,12 +138,36 @@ class NeuronNetwork(FeatureNetwork):
         return (amplitude * tf.exp(-shift))[:, None] * self.activation(t)
 
 
+class ExactNetwork(FeatureNetwork):
+    """The mean under a `NeuronKernel`: a plain hidden layer, on X in its own units.
+
+        hidden(x) = activation(x·hidden_weights + hidden_biases)
+
+    :param features: the kernel's neurons, from `NeuronFeatures.from_data`.
+    :param kernel: a `NeuronKernel`, or a sum of one and `White`.
+    :param mean_function: what is added to the output.
+    :param weights: E[u], as [M, outputs].
+    """
+
+    def __init__(self, features: Any, kernel: Kernel, mean_function: Any, weights: Array) -> None:
+        super().__init__(features, layer := features.covered(kernel), mean_function, weights)
+        kept = getattr(features, "kept", None)
+        units = np.arange(len(weights)) if kept is None else kept.numpy().astype(int)
+        W, b = (A.numpy()[units] for A in layer.layer())
+        self.hidden_weights, self.hidden_biases = fixed(W.T), fixed(b)
+        self.activation, self.output_weights = layer.activation, fixed(layer.height * weights)
+
+    def _hidden(self, X: tf.Tensor) -> tf.Tensor:
+        X = self.features.slice(self.kernel, X)
+        return self.activation(X @ self.hidden_weights + self.hidden_biases)
+
+
 def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
     """The mean of `model.predict_f` as a network, which needs no solve and no training data.
 
-    It is a copy, and does not follow later training. NeuronFeatures give a NeuronNetwork if the
-    kernel is a function of a dot product, and an RBF network if not. Under a DeepKernel, `hidden`
-    runs the body and then the last layer.
+    It is a copy, and does not follow later training. A `NeuronKernel` gives an `ExactNetwork`.
+    NeuronFeatures give a `NeuronNetwork` if the kernel is a function of a dot product, and an RBF
+    network if not. Under a DeepKernel, `hidden` runs the body and then the last layer.
 
     :param model: a trained SVGP or SGPR with a single-output kernel.
     :return: a `FeatureNetwork`, callable from [N, D] to [N, outputs].
@@ -163,12 +189,17 @@ def to_network(model: gpflow.models.GPModel) -> FeatureNetwork:
         weights = tf.linalg.triangular_solve(L, weights, adjoint=True)
     parts = gpflow.utilities.deepcopy([model.inducing_variable, model.kernel, model.mean_function])
     gpflow.set_trainable(parts, False)
-    is_shallow = isinstance(parts[0], NeuronFeatures) and not is_deep(model.kernel)
-    has_ridges = is_shallow and parts[0].has_ridges(parts[0].covered(model.kernel))
-    kind = NeuronNetwork if has_ridges else FeatureNetwork
-    network = kind(parts[0], parts[1], parts[2], weights.numpy())
+    network = _kind_of(parts[0], parts[1])(parts[0], parts[1], parts[2], weights.numpy())
     network.reader = getattr(model, "reader", None)
     return network
+
+
+def _kind_of(features: Any, kernel: Kernel) -> type[FeatureNetwork]:
+    if isinstance(features, FiniteRankFeatures) and type(features.covered(kernel)) is NeuronKernel:
+        return ExactNetwork
+    is_shallow = isinstance(features, NeuronFeatures) and not is_deep(kernel)
+    has_ridges = is_shallow and features.has_ridges(features.covered(kernel))
+    return NeuronNetwork if has_ridges else FeatureNetwork
 
 
 def kernel_ridge(features: Any, kernel: Kernel, data: Any, penalty: float) -> FeatureNetwork:

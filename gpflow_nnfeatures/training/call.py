@@ -1,15 +1,13 @@
 """`fit`: one call that trains a stock GPflow model."""
 
-from numbers import Real
 from typing import Any
 
-import numpy as np
 from check_shapes import disable_check_shapes
 from gpflow.models import SVGP, GPModel
 
 from ..inputs import Seed, check_count
 from ..threads import BLAS, one_thread
-from .checks import checked_rows, set_num_data, training_rows, warn_of_frozen_q
+from .checks import check_seconds, checked_rows, set_num_data, training_rows, warn_of_frozen_q
 from .history import History, Log
 from .run import Run
 
@@ -61,8 +59,8 @@ def fit(
     :param progress: whether to show a progress bar, once the call has taken three seconds.
     :return: the ELBO against time, and how the call ended.
     """
-    if seconds is not None and not (isinstance(seconds, Real) and 0 < float(seconds) < np.inf):
-        raise ValueError(f"seconds must be a positive number or None, not {seconds!r}.")
+    if seconds is not None:
+        check_seconds(seconds)
     for name, count in (("steps", steps), ("batch_size", batch_size)):
         if count is not None:
             check_count(count, name)

@@ -1,6 +1,7 @@
 """Refuse data that a model cannot take, with the cause, before anything about the model changes."""
 
 import warnings
+from numbers import Real
 from typing import Any
 
 import gpflow
@@ -16,6 +17,11 @@ from ..models import on_matrices
 from ..tensors import require_float64
 from .objectives import OnePass
 from .rows import Batch
+
+
+def check_seconds(seconds: Any) -> None:
+    if not (isinstance(seconds, Real) and 0 < float(seconds) < np.inf):
+        raise ValueError(f"seconds must be a positive number, not {seconds!r}.")
 
 
 def training_rows(model: Any, data: Any, weights: Any) -> tuple[Any, Batch]:

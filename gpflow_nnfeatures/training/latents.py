@@ -18,6 +18,7 @@ from ..expansions.pools import sliced, units_of
 from ..expansions.radial import shape_of
 from ..inducing_variables.base import Features, latents
 from ..inducing_variables.finite_rank import SharedFiniteRankFeatures
+from ..kernels.neuron import NeuronKernel
 from ..last_layer import DeepPosterior
 from ..tensors import with_shape
 
@@ -89,6 +90,8 @@ class Latents:
             else:
                 gram = tf.linalg.set_diag(units.at_members(ones, slice(1)), diagonal(features.Z))
             return gram, lambda X: (units.at_rows(ones, sliced(kernel, X), dtype), diagonal(X))
+        if type(kernel) is NeuronKernel and self.is_orthonormal and self.size == kernel.rank:
+            return None, lambda X: kernel.at_rows(sliced(kernel, X), dtype)
         if isinstance(features, Features):
             features = features.for_one_step(dtype)
         gram = None if self.is_orthonormal else Kuu(features, kernel)

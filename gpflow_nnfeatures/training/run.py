@@ -6,6 +6,7 @@ import numpy as np
 from gpflow.likelihoods import MonteCarloLikelihood
 from gpflow.models import SVGP
 
+from ..kernels.deep import is_deep
 from . import lbfgs
 from .checks import doubtful_rows
 from .descent import Descent, Settings
@@ -23,7 +24,7 @@ from .variables import Variables
 FEW_ROWS, FEW_ENTRIES = 2048, 2**18
 SAMPLE_ROWS = 256
 QUARTER_SHARE = 0.25  # Of a budget.
-RATE, NETWORK_RATE = 0.06, 0.04
+RATE, DEEP_RATE = 0.06, 0.04
 GAMMA, FULL_BATCH_GAMMA = 0.4, 0.6
 ROWS_PER_FEATURE, MIN_BATCH, MAX_BATCH = 4, 512, 4096
 MIN_FLOAT32_FEATURES = 48
@@ -179,7 +180,7 @@ class Run:
         wanted = ROWS_PER_FEATURE * size
         batch = self.batch or np.clip(wanted // (1 + self.is_network), MIN_BATCH, MAX_BATCH)
         batch = int(min(batch, len(self.rows)))
-        rate = NETWORK_RATE if self.is_network else RATE
+        rate = DEEP_RATE if self.is_network and is_deep(self.model.kernel) else RATE
         # Without the noise of batches to average out, q(u) can follow the kernel more closely.
         gamma = FULL_BATCH_GAMMA if batch == len(self.rows) else GAMMA
         if self.is_network or self.batch:  # It should average as many rows as otherwise.

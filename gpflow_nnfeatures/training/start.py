@@ -38,11 +38,16 @@ def match_scale(model: Any, X: Array, Y: Array, may_shrink: bool) -> None:
         level.assign(level + np.reshape(shift, level.shape))
         residuals = residuals - shift
     size = np.mean(residuals**2)
-    # Parts of a kernel may share one Parameter.
-    for variance in {id(p): p for p in _variances(model.kernel)}.values():
-        _multiply(variance, size / prior)
+    scale_kernel(model.kernel, size / prior)
     # Too little noise is the worse start, so it shrinks only to the size of Y.
     _multiply(likelihood.variance, size / prior if size > prior else min(size / noise / 2, 1))
+
+
+def scale_kernel(kernel: Any, factor: float) -> None:
+    """Multiply a kernel by `factor`, as far as its trainable variances can."""
+    # Parts of a kernel may share one Parameter.
+    for variance in {id(p): p for p in _variances(kernel)}.values():
+        _multiply(variance, factor)
 
 
 def _multiply(parameter: Any, factor: float) -> None:

@@ -33,6 +33,7 @@ from .indices import index_columns
 from .rows import checked_rows
 
 LEARNED_POOL_SIZE = 2
+KINKED_DEGREE, FIRST_GAIN = 6, 0.2
 LEVEL_GAP = 10.0  # Between two values of an index, in the distances that k-means sees.
 MAX_POOL_SIZE = 1024
 MAX_NEURONS = 32_768  # Kuu takes an inner product for each pair of them.
@@ -75,11 +76,13 @@ def start_neurons(
 
     if activation == "polynomial" and expansion.degrees is not None:
         sigma = Polynomial(np.bincount(expansion.degrees).tolist())
-    extra = 0
+    extra, gains = 0, None
     if is_by_rule and expansion.sphere_dim is not None:
         lowest = _lowest_ample_degree(expansion, expansion.sphere_dim, count)
         extra = _extra_degrees(sigma, expansion, lowest) if max_degree is None else 0
         max_degree = lowest + extra
+        if extra and not sigma.is_smooth:
+            gains = FIRST_GAIN ** np.maximum(np.arange(max_degree + 1) - lowest, 0)
     elif is_by_rule:
         max_degree = None
     # The search holds the kernel and the rows still, so their parts are computed once.
@@ -93,12 +96,12 @@ def start_neurons(
         w, bias = weights(**choice)
         pooled_bias = None if bias is None else tf.reshape(bias, mixing.shape)
         pooled_w = tf.reshape(w, [count, pool_size, -1])
-        layer = fixed_layer(still, sigma, pooled_w, pooled_bias, mixing, max_degree or 0)
+        layer = fixed_layer(still, sigma, pooled_w, pooled_bias, mixing, max_degree or 0, gains)
         return share_of_prior(layer.gram(), layer.evaluate(sample), prior)
 
     best, share = _search(score, choices)
     reachable = explained_share(make(centres[::pool_size]), kernel, sample)
-    if 1 - share > max(1.5 * (1 - reachable), 0.1):
+    if share < reachable / 2:
         warnings.warn(
             f"{type(sigma).__name__} neurons explain only {share:.0%} of this kernel's prior "
             f"variance, where learned ones explain {reachable:.0%}, so training may collapse to "
@@ -110,7 +113,9 @@ def start_neurons(
     offset = None
     if expansion.is_lifted:
         w, bias, offset = w[:, :-1], w[:, -1] * float(expansion.lift_height), bias
-    features: Any = make(w, bias, sigma, max_degree, pool_size=pool_size, offset=offset)
+    features: Any = make(
+        w, bias, sigma, max_degree, pool_size=pool_size, offset=offset, gains=gains
+    )
     if extra:
         # A checkpoint does not hold the degree. One of the lowest degree fails on this shape.
         features.b = gpflow.Parameter(bias[:, None])
@@ -159,11 +164,13 @@ def _lowest_ample_degree(expansion: RidgeExpansion, dim: int, count: int) -> int
 def _extra_degrees(sigma: Activation, expansion: RidgeExpansion, lowest: int) -> int:
     """At the lowest degree, neurons span nearly a fixed space, and can hardly adapt.
 
-    The series of a smooth σ falls fast, so two more degrees cost its norm little.
+    The series of a smooth σ falls fast, so two more degrees cost its norm little. A kink's would
+    swamp it, and the fit would collapse to noise, so those start small and grow if they pay.
     """
     own = len(sigma.coefficients) - 1 if isinstance(sigma, Polynomial) else MAX_DEGREE
     top = min(own, max(expansion.degrees or [MAX_DEGREE]))
-    return int(np.clip(top - lowest, 0, 2)) if sigma.is_smooth else 0
+    wanted = 2 if sigma.is_smooth else max(KINKED_DEGREE - lowest, 2)
+    return int(np.clip(top - lowest, 0, wanted))
 
 
 def _bulk(X: Array, expansion: RidgeExpansion, count: int) -> Array:

@@ -4,7 +4,7 @@ The summands of a Sum are independent processes, so each can have inducing varia
 """
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import gpflow
 import numpy as np
@@ -16,9 +16,11 @@ from ...inputs import as_matrix, check_count
 from ...kernels.anova import SparseANOVA
 from ...kernels.base import signals_of
 from ...kernels.deep import DeepKernel, top_of
+from ...kernels.neuron import NeuronKernel
 from ...tensors import require_float64
 from ..base import Features
 from ..concatenated import ConcatenatedFeatures, Part, check_sum, covered_by_units, size_of
+from ..finite_rank import FiniteRankFeatures
 
 Builder = Callable[[Any, Kernel, int], Features]
 
@@ -34,9 +36,10 @@ def per_summand(
 ) -> Features:
     """Share `num_inducing` among the summands, calling `build(X, summand, count)` for each.
 
-    White needs no features. Constant and Linear are spanned exactly by a few fixed points. A kernel
-    that is no Sum gets all of them. Under a DeepKernel, X becomes the body's output, and any
-    `on_network` stands in for `build`. RBF units take a sum whole, unless it holds a DeepKernel.
+    White needs no features. Constant and Linear are spanned exactly by a few fixed points, and a
+    NeuronKernel by its neurons. A kernel that is no Sum gets all of them. Under a DeepKernel, X
+    becomes the body's output, and any `on_network` stands in for `build`. RBF units take a sum
+    whole, unless it holds a kernel with network weights.
     """
     require_float64()
     check_count(num_inducing, "num_inducing", 1, maximum)
@@ -46,7 +49,7 @@ def per_summand(
     if not isinstance(kernel, gpflow.kernels.Sum):
         return build(X, kernel, num_inducing)
     if are_units and (
-        changes(kernel) or not any(isinstance(k, DeepKernel) for k in kernel.kernels)
+        changes(kernel) or not any(isinstance(k, DeepKernel | NeuronKernel) for k in kernel.kernels)
     ):
         return build(X, covered_by_units(kernel), num_inducing)
     columns = np.eye(as_matrix(X).shape[1])
@@ -58,6 +61,8 @@ def per_summand(
             Z = columns[k.active_dims] if isinstance(k, gpflow.kernels.Linear) else columns[:1]
             parts[index] = InducingPoints(Z)
             gpflow.set_trainable(parts[index], False)
+        elif isinstance(k, NeuronKernel):
+            parts[index] = FiniteRankFeatures(k.rank)
         else:
             others.append(index)
     if not parts and not others:
@@ -77,6 +82,7 @@ def per_summand(
             X, summands[position], count, build, maximum, on_network, are_units
         )
         remaining -= size_of(parts[index])
-    if len(parts) == len(others) == 1:
-        return cast(Features, parts[others[0]])
+    first, *rest = parts.values()
+    if isinstance(first, Features) and not rest:
+        return first
     return ConcatenatedFeatures([parts[index] for index in sorted(parts)], sorted(parts))
