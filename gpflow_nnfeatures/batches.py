@@ -1,16 +1,21 @@
-"""Apply a function of rows to any number of them, in memory that does not grow with that number."""
+"""Apply a function of rows to any number of them: many in flat memory, and few without delay."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import pairwise
+from operator import is_
 from typing import Any
 
+import gpflow
+import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager.record import could_possibly_record
 
 from .inputs import Array, num_rows, take_rows
-from .tensors import with_shape
+from .tensors import traced, with_shape
 
 BATCH_ROWS = 1024
 MAX_SLICES = 4
+BOOKKEEPING = ("_self_", "_name_scope")  # Attributes that tf.Module keeps for itself.
 
 
 def in_batches(function: Callable[..., Any], *tables: Any, size: int = BATCH_ROWS) -> Any:
@@ -54,3 +59,79 @@ def even_slices(size: int, count: int) -> list[slice]:
     """`range(size)` in about `count` even parts, but few, since each adds its ops to a graph."""
     count = max(min(count, size, MAX_SLICES), 1)
     return [slice(i, j) for i, j in pairwise(size * n // count for n in range(count + 1))]
+
+
+def wants_only_values() -> bool:
+    """Whether the caller is outside every trace and every gradient tape."""
+    return tf.executing_eagerly() and not could_possibly_record()
+
+
+class Layout:
+    """Every attribute of some modules and of their parts: all that a trace takes for constant.
+
+    Modules with equal `settings` differ at most in their `tensors`, which include Parameters.
+    """
+
+    def __init__(self, *modules: Any) -> None:
+        self.settings: list[Any] = []
+        self.tensors: list[Any] = []
+        self._parts = parts = list(modules)  # Held, so that no id passes to another object.
+        places: dict[int, int] = {}
+        for part in parts:
+            mark: Any = id(part)
+            if isinstance(part, str | int | float | np.generic | slice | None):
+                mark = part
+            elif isinstance(part, np.ndarray):
+                mark = part.shape, part.tobytes()
+            elif isinstance(part, list | tuple):
+                mark = len(part)
+                parts.extend(part)
+            elif mark in places:
+                mark = places[mark]
+            elif isinstance(part, gpflow.Parameter | tf.Variable | tf.Tensor):
+                places[mark], mark = len(places), None
+                self.tensors.append(part)
+            elif isinstance(part, tf.Module | Mapping):
+                places[mark] = len(places)
+                entries = vars(part) if isinstance(part, tf.Module) else part
+                mark = [key for key in entries if not str(key).startswith(BOOKKEEPING)]
+                parts.extend(entries[key] for key in mark)
+            self.settings += type(part), mark
+
+    def is_same(self, other: "Layout") -> bool:
+        return self.settings == other.settings and all(map(is_, self.tensors, other.tensors))
+
+
+class Graphs:
+    """Traced functions, since the hundreds of small ops for one row take ten times as long eagerly.
+
+    A graph reads its variables at each call, and is traced again after any other change to its
+    modules. Copies and pickles start empty.
+    """
+
+    def __init__(self) -> None:
+        self._graphs: dict[Any, tuple[Layout, Any]] = {}
+        self._last: tuple[Any, Any, Any] = None, None, None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graphs, ()
+
+    def of(self, name: str, function: Callable[..., Any], modules: Any, *shapes: Any) -> Any:
+        """The graph of `function`, which depends on `modules` and takes tensors of these shapes."""
+        key, jitter = (name, *map(tuple, shapes)), gpflow.default_jitter()
+        layout, graph = self._graphs.get(key, (None, None))
+        if layout is None or not layout.is_same(Layout(modules, jitter)):
+            graph = traced(function, *(tf.TensorSpec(shape, tf.float64) for shape in shapes))
+            self._graphs[key] = Layout(modules, jitter), graph
+        return graph
+
+    def value(self, parameter: Any) -> tf.Tensor:
+        """A Parameter as a tensor. Its transform runs again only if its variable has changed."""
+        if not isinstance(parameter, gpflow.Parameter):
+            return tf.convert_to_tensor(parameter)
+        stored = tf.convert_to_tensor(parameter.unconstrained_variable)
+        last, last_stored, value = self._last
+        if last is not parameter or not tf.reduce_all(stored == last_stored):
+            value = tf.convert_to_tensor(parameter)
+            self._last = parameter, stored, value
+        return value

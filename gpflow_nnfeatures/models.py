@@ -7,16 +7,18 @@ as people have them, so their result must too. The mathematics is GPflow's, unch
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflow.base import MeanAndVariance
-from gpflow.posteriors import PrecomputeCacheType
-from gpflow.utilities import assert_params_false
+from gpflow.posteriors import PrecomputeCacheType, create_posterior
+from gpflow.utilities import assert_params_false, deepcopy
 
-from .batches import in_batches
+from .batches import Graphs, Layout, in_batches, wants_only_values
+from .inducing_variables.finite_rank import SharedFiniteRankFeatures
 from .inputs import (
     Array,
     Names,
@@ -63,7 +65,7 @@ class FittedSVGP(gpflow.models.SVGP):
 
     Every method takes arrays, lists and DataFrames. Columns are matched by name where both the
     fit's and the new ones have names, and a classifier takes its own labels. `fit_streaming` and
-    `from_network` make these.
+    `from_network` make these. The first call of each method traces a graph, which later ones reuse.
 
     :param reader: turns the user's X and Y into matrices.
     :param kernel: as for `gpflow.models.SVGP`.
@@ -110,7 +112,9 @@ class FittedSVGP(gpflow.models.SVGP):
         :param full_output_cov: whether to give that between outputs, as [N, P, P].
         :return: the mean [N, P], and the variance [N, P] or the covariance in GPflow's shapes.
         """
-        return self._by_rows(self._latent, Xnew, full_cov, full_output_cov)
+        if full_cov or full_output_cov:
+            return self._by_rows(self._latent, Xnew, full_cov, full_output_cov)
+        return self._of_marginals("", Xnew)
 
     @do_not_convert
     def predict_y(
@@ -124,7 +128,7 @@ class FittedSVGP(gpflow.models.SVGP):
         :return: the mean and the variance, each [N, P]. A classifier's mean is its probabilities.
         """
         assert_params_false(self.predict_y, full_cov=full_cov, full_output_cov=full_output_cov)
-        return self._map(lambda X: self.likelihood.predict_mean_and_var(X, *self._latent(X)), Xnew)
+        return self._of_marginals("predict_mean_and_var", Xnew)
 
     @do_not_convert
     def predict_log_density(
@@ -139,7 +143,7 @@ class FittedSVGP(gpflow.models.SVGP):
         """
         method = self.likelihood.predict_log_density
         assert_params_false(method, full_cov=full_cov, full_output_cov=full_output_cov)
-        return self._score(method, data)
+        return self._score("predict_log_density", data)
 
     @do_not_convert
     def elbo(self, data: Any) -> tf.Tensor:
@@ -148,7 +152,7 @@ class FittedSVGP(gpflow.models.SVGP):
         :param data: a pair (X, Y), in any form that the fit took.
         :return: a scalar, scaled from these rows to `num_data`.
         """
-        values = self._score(self.likelihood.variational_expectations, data)
+        values = self._score("variational_expectations", data)
         total = self.num_data * tf.reduce_mean(values) if self.num_data else tf.reduce_sum(values)
         return total - self.prior_kl()
 
@@ -217,14 +221,42 @@ class FittedSVGP(gpflow.models.SVGP):
         """GPflow's `predict_f`, for rows that have been read already."""
         return super().posterior(PrecomputeCacheType.NOCACHE).fused_predict_f(X, full_cov, outputs)
 
-    def _score(self, method: Callable[..., tf.Tensor], data: Any) -> tf.Tensor:
+    @cached_property
+    def _graphs(self) -> Graphs:
+        return Graphs()
+
+    def _of_marginals(self, method: str, X: Any, *Y: tf.Tensor) -> Any:
+        """The likelihood's `method` of each row's mean and variance of f, or with "" those two."""
+
+        def finished(latent: Callable[..., Any], X: tf.Tensor, *Y: tf.Tensor) -> Any:
+            return getattr(self.likelihood, method)(X, *latent(X), *Y) if method else latent(X)
+
+        if not wants_only_values():
+            return self._map(partial(finished, self._latent), X, *Y)
+        prior = self.kernel, self.inducing_variable, self.mean_function, self.whiten
+        q = tf.convert_to_tensor(self.q_mu), self._graphs.value(self.q_sqrt)
+
+        def of_q(q_mu: tf.Tensor, q_sqrt: tf.Tensor, *rows: tf.Tensor) -> Any:
+            return finished(partial(_marginals, *prior, q_mu, q_sqrt), *rows)
+
+        def quickly(*rows: tf.Tensor) -> Any:
+            shapes = [*(A.shape for A in q), *([None, *A.shape[1:]] for A in rows)]
+            graph = self._graphs.of(method, of_q, (prior, self.likelihood), *shapes)
+            try:
+                return graph(*q, *rows)
+            except tf.errors.InvalidArgumentError:  # Eagerly, a failed check says what it found.
+                return finished(self._latent, *rows)
+
+        return self._map(quickly, X, *Y)
+
+    def _score(self, method: str, data: Any) -> tf.Tensor:
         X, Y = as_pair(data)
         if not (tf.is_symbolic_tensor(X) or tf.is_symbolic_tensor(Y)):
             common_length(X, Y)
         Y = as_tensor(self.reader.targets(Y))
         if isinstance(self.likelihood, gpflow.likelihoods.ScalarLikelihood):
             check_columns(Y.shape[-1], self.num_latent_gps, "Y")
-        return self._map(lambda X, Y: method(X, *self._latent(X), Y), X, Y)
+        return self._of_marginals(method, X, Y)
 
     def _by_rows(self, predict: Callable[..., Any], X: Any, full_cov: bool, outputs: bool) -> Any:
         if full_cov:
@@ -247,6 +279,41 @@ class FittedSVGP(gpflow.models.SVGP):
         return in_batches(read_and_apply, np.arange(num_rows(X)), *Y, size=size)
 
 
+def _marginals(
+    kernel: Any, features: Any, mean_function: Any, whiten: bool, q_mu: Any, q_sqrt: Any, X: Any
+) -> MeanAndVariance:
+    """GPflow's `predict_f`. Outputs with kernels of one form share a loop, to keep the graph small.
+
+    GPflow would also factorise the Kuu of each, which is the identity.
+    """
+    is_shared = isinstance(features, SharedFiniteRankFeatures) and q_sqrt.shape.rank == 3
+    layouts = list(map(Layout, kernel.latent_kernels)) if is_shared else []
+    if type(kernel) is not gpflow.kernels.SeparateIndependent or not _are_alike(layouts):
+        parts = kernel, features, q_mu, q_sqrt, whiten, mean_function
+        return create_posterior(*parts, precompute_cache=None).fused_predict_f(X)
+
+    def of_output(arguments: Any) -> MeanAndVariance:
+        mean, root, *values = arguments
+        own = deepcopy(
+            kernel.kernels[0], dict(zip(map(id, layouts[0].tensors), values, strict=True))
+        )
+        q = mean[:, None], root[None]
+        return _marginals(own, features.inducing_variable, None, whiten, *q, X)
+
+    stacks = map(tf.stack, zip(*(layout.tensors for layout in layouts), strict=True))
+    by_output = tf.transpose(q_mu), q_sqrt, *stacks
+    found = tf.map_fn(
+        of_output, by_output, fn_output_signature=(tf.float64,) * 2, parallel_iterations=1
+    )
+    mean, variance = (tf.experimental.numpy.moveaxis(A[..., 0], 0, -1) for A in found)
+    return mean + mean_function(X), variance
+
+
+def _are_alike(layouts: list[Layout]) -> bool:
+    forms = [(layout.settings, [tuple(x.shape) for x in layout.tensors]) for layout in layouts]
+    return len(forms) > 1 and all(form == forms[0] for form in forms)
+
+
 def on_matrices(model: Any, X: Any, Y: Any = None) -> tuple[Any, Array, Any]:
     """X and any Y as the matrices that `model` works on, and a view of it that takes those."""
     if not isinstance(model, FittedSVGP):
@@ -261,9 +328,17 @@ def on_matrices(model: Any, X: Any, Y: Any = None) -> tuple[Any, Array, Any]:
 class _Posterior(gpflow.Module):
     """GPflow's cached posterior, behind the model's reading of X."""
 
+    _snapshot: Any = None
+
     def __init__(self, model: FittedSVGP, stock: gpflow.posteriors.AbstractPosterior) -> None:
         super().__init__()
         self._by_rows, self.stock = model._by_rows, stock
+        if wants_only_values() and stock.cache and isinstance(stock.cache[0], tf.Tensor):
+            # Until the cache is updated, the model's graph serves it, with q(u) as it is now.
+            q = tf.convert_to_tensor(model.q_mu), model._graphs.value(model.q_sqrt)
+            view = copy.copy(model)
+            view.__dict__.update(q_mu=q[0], q_sqrt=q[1])
+            self._snapshot = stock.cache[0], view.predict_f
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "stock":
@@ -273,6 +348,9 @@ class _Posterior(gpflow.Module):
     def predict_f(
         self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
+        cache = self.stock.cache
+        if wants_only_values() and self._snapshot and cache and cache[0] is self._snapshot[0]:
+            return self._snapshot[1](Xnew, full_cov, full_output_cov)
         return self._by_rows(self.stock.predict_f, Xnew, full_cov, full_output_cov)
 
     def fused_predict_f(

@@ -1,6 +1,7 @@
-"""Stock GPflow models train with our features, under GPflow's optimizers."""
+"""Stock GPflow models train with our features, and the models that we fit predict as they do."""
 
 import itertools
+import pickle
 
 import gpflow
 import numpy as np
@@ -12,6 +13,7 @@ from gpflow.optimizers import NaturalGradient
 from scipy.stats import multivariate_normal
 
 import gpflow_nnfeatures as nnf
+from tests import stored_fits
 from tests.contract import (
     assert_valid_bound,
     exact_evidence,
@@ -174,3 +176,64 @@ def test_variance_is_positive_on_a_neuron_with_almost_no_noise(name, pool_size):
         variance = predictor.predict_f(X)[1].numpy()
         assert np.all(variance > 0.9 * exact)
         assert np.all(variance[:, 0] < 3e-6 * kernel(X, full_cov=False))
+
+
+def assert_predicts_as_stock(model, X=stored_fits.X_NEW):
+    stock = gpflow.models.SVGP(
+        model.kernel,
+        model.likelihood,
+        model.inducing_variable,
+        mean_function=model.mean_function,
+        num_latent_gps=model.num_latent_gps,
+        q_mu=model.q_mu.numpy(),
+        q_sqrt=model.q_sqrt.numpy(),
+    )
+    np.testing.assert_allclose(model.predict_y(X), stock.predict_y(X), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.usefixtures("no_shape_checks")
+def test_a_fitted_model_follows_every_change_between_predictions():
+    model = stored_fits.streamed(stored_fits.Y, None, stored_fits.X)
+    line = model.kernel.kernel.kernels[0]
+    for change in [
+        lambda: None,
+        lambda: model.q_sqrt.assign(2 * model.q_sqrt),
+        lambda: model.q_sqrt.unconstrained_variable.scatter_nd_add([[0, 0]], [1.0]),
+        lambda: model.q_mu.assign(-model.q_mu),
+        lambda: line.variance.assign(3 * line.variance),
+        lambda: setattr(line, "variance", gpflow.Parameter(0.3)),
+        lambda: line.active_dims.fill(1),
+        lambda: setattr(model, "likelihood", gpflow.likelihoods.StudentT()),
+        lambda: setattr(model.likelihood, "df", 9.0),
+    ]:
+        change()
+        assert_predicts_as_stock(model)
+    assert_predicts_as_stock(pickle.loads(pickle.dumps(model)))
+
+
+@pytest.mark.usefixtures("no_shape_checks")
+def test_outputs_share_a_loop_only_while_their_kernels_are_of_one_form():
+    X, Y = stored_fits.X, stored_fits.Y
+    model = stored_fits.quietly(nnf.fit_streaming, (X, np.c_[Y, X]), gpflow.kernels.RBF(), 15)
+    assert_predicts_as_stock(model)
+    last = model.kernel.kernels[-1]
+    last.kernel.lengthscales.assign(2 * last.kernel.lengthscales)
+    assert_predicts_as_stock(model)
+    last.kernel = gpflow.kernels.Matern12(lengthscales=[1.0, 2.0])
+    assert_predicts_as_stock(model)
+
+
+@pytest.mark.usefixtures("no_shape_checks")
+def test_a_fitted_model_keeps_its_gradients_and_a_posterior_its_cache():
+    model, X = stored_fits.MODELS["streamed"](), stored_fits.X_NEW
+    posterior, before = model.posterior(), model.predict_f(X)
+    with tf.GradientTape() as tape:
+        variance = model.predict_f(X)[1]
+    root = model.q_sqrt.unconstrained_variable
+    slope = tf.reduce_sum(tape.gradient(variance, root) * root)
+    root.assign(2 * root)
+    after = model.predict_f(X)
+    assert float(slope) == pytest.approx(np.sum(after[1] - before[1]) * 2 / 3)  # It is quadratic.
+    np.testing.assert_allclose(posterior.predict_f(X), before, rtol=1e-9)
+    posterior.update_cache()
+    np.testing.assert_allclose(posterior.predict_f(X), after, rtol=1e-7)
