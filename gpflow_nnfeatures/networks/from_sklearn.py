@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..batches import in_batches
 from ..inputs import Array, as_floats, as_matrix, check_columns
 from .dense import DenseLayer, dense_layer, fold
 from .reader import densified
@@ -21,14 +22,18 @@ PLAINLY_AFFINE = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScale
 
 
 class Affine(NamedTuple):
-    """x ↦ value + (x − centre)·slopes."""
+    """x ↦ value + (x − centre)·slopes, where a vector of slopes stands for a diagonal."""
 
     centre: Array
     value: Array
     slopes: Array
 
     def __call__(self, X: Array) -> Array:
-        return self.value + (X - self.centre) @ self.slopes
+        return self.value + _times(X - self.centre, self.slopes)
+
+
+def _times(X: Array, slopes: Array) -> Array:
+    return X * slopes if slopes.ndim == 1 else X @ slopes
 
 
 def own_copy(X: Any) -> Any:
@@ -63,13 +68,16 @@ class Corrected:
 
     @cached_property
     def _inverse(self) -> Array:
-        sizes = np.linalg.norm(self.folded.slopes, axis=1) + 1e-150
-        return np.linalg.pinv(self.folded.slopes / sizes[:, None]) / sizes
+        slopes = self.folded.slopes
+        if slopes.ndim == 1:
+            return 1 / np.where(slopes == 0, np.inf, slopes)
+        sizes = np.linalg.norm(slopes, axis=1) + 1e-150
+        return np.linalg.pinv(slopes / sizes[:, None]) / sizes
 
     def __call__(self, X: Any) -> Array:
         rows = as_floats(densified(X))
         rows = np.where(np.isfinite(rows), rows, self.folded.centre)
-        return rows + (self.steps(X) - self.folded(rows)) @ self._inverse
+        return rows + _times(self.steps(X) - self.folded(rows), self._inverse)
 
 
 class Parts(NamedTuple):
@@ -136,14 +144,27 @@ def _affine_map(steps: Steps, X: Any) -> Affine | None:
         X = as_matrix(X)
         centre = X.mean(0)
         moved = centre + np.where(np.ptp(X, 0) > 0, np.ptp(X, 0), 1 + np.abs(centre))
-        far = (moved - centre) * np.random.default_rng(0).normal(0, 10, (8, len(centre)))
+        spans, columns = moved - centre, np.arange(len(centre))
+        far = centre + spans * np.random.default_rng(0).normal(0, 10, (8, len(centre)))
         with warnings.catch_warnings(record=True), np.errstate(all="ignore"):
-            values = steps(np.vstack([centre, centre + np.diag(moved - centre)]))
-            affine = Affine(centre, values[0], (values[1:] - values[0]) / (moved - centre)[:, None])
-            for rows in (centre + far, X):
-                values = steps(rows)
-                if not np.abs(affine(rows) - values).max() <= 1e-6 * np.ptp(values) < np.inf:
-                    return None
+            (value, at_moved), at_far = steps(np.array([centre, moved])), steps(far)
+            if not _agree(steps((far + centre) / 2), (at_far + value) / 2):
+                return None
+
+            def slopes_of(some: Array) -> Array:
+                rows = np.where(some[:, None] == columns, moved, centre)
+                return (steps(rows) - value) / spans[some, None]
+
+            # A scaler needs only a slope for each column, where any other map needs a matrix.
+            is_square = value.shape == centre.shape
+            affine = Affine(centre, value, (at_moved - value) / spans) if is_square else None
+            if affine is None or not _agree(affine(far), at_far, axis=0):
+                affine = Affine(centre, value, np.asarray(in_batches(slopes_of, columns, size=256)))
+            return affine if _agree(affine(far), at_far) and _agree(affine(X), steps(X)) else None
     except (ValueError, TypeError, LookupError, AttributeError):  # They need more than numbers.
         return None
-    return affine
+
+
+def _agree(found: Array, true: Array, axis: int | None = None) -> bool:
+    tolerance = 1e-6 * np.ptp(true, axis)
+    return bool(np.all((np.abs(found - true) <= tolerance) & (tolerance < np.inf)))
