@@ -99,7 +99,9 @@ def check(folder):
     opened = {"pickle": pickle.loads((folder / "model.pickle").read_bytes())}
     opened["parameters"], opened["checkpoint"] = map(BUILDS[folder.name], (1, 2))
     parameters = dict(np.load(folder / "parameters.npz"))
-    assert set(parameters) == set(gpflow.utilities.parameter_dict(opened["parameters"]))
+    names = set(gpflow.utilities.parameter_dict(opened["parameters"]))
+    added = {name for name in names - set(parameters) if name.endswith(".gain")}
+    assert set(parameters) == names - added
     gpflow.utilities.multiple_assign(opened["parameters"], parameters)
     tf.train.Checkpoint(model=opened["checkpoint"]).read(
         str(folder / "checkpoint")

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 import gpflow_nnfeatures as nnf
 from tests import stored, stored_fits
+from tests.contract import regression_data
 
 ROOT = Path(__file__).parents[1]
 
@@ -89,3 +90,20 @@ def test_a_checkpoint_without_gaps_restores_the_rest_and_matches_after_the_upgra
     np.testing.assert_allclose(new(stored_fits.X), old(stored_fits.X), atol=1e-12)
     tf.train.Checkpoint(new := without_gaps(new)).read(path).assert_consumed()
     np.testing.assert_array_equal(new(stored_fits.X_NEW), old(stored_fits.X_NEW))
+
+
+def deep_kernel(num_rows, seed):
+    return nnf.kernels.DeepKernel.from_data(regression_data(num_rows, 2)[0], seed, units=4)
+
+
+def test_a_perceptron_is_restored_with_its_gain(tmp_path):
+    kernel, blanks = deep_kernel(9000, 0), [deep_kernel(100, 1) for _ in range(2)]
+    path = tf.train.Checkpoint(kernel).write(str(tmp_path / "kernel"))
+    tf.train.Checkpoint(blanks[0]).read(path).assert_consumed()
+    gpflow.utilities.multiple_assign(blanks[1], gpflow.utilities.parameter_dict(kernel))
+    module = tf.Module()
+    module.kernel = gpflow.utilities.freeze(kernel)
+    module.K = tf.function(module.kernel.K, [tf.TensorSpec([None, 2], tf.float64)], autograph=False)
+    tf.saved_model.save(module, tmp_path)
+    for opened in (*blanks, tf.saved_model.load(tmp_path)):
+        np.testing.assert_allclose(opened.K(stored.X), kernel(stored.X), atol=1e-7)

@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import gpflow
+import keras
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
@@ -27,6 +28,35 @@ MAX_SINUSOIDS = 192  # In all, unless that leaves a column with fewer than two.
 
 def _standard_normal(values: Array) -> gpflow.Parameter:
     return gpflow.Parameter(values, prior=tfp.distributions.Normal(np.float64(0), np.float64(1)))
+
+
+class WithAddedParameter(gpflow.Module):
+    """A module whose fixed Parameter `ADDED` is missing from older checkpoints.
+
+    Checkpoints hold it as the module's own value and not as a child's, so that older ones still
+    match in full. Those leave it as it was built.
+    """
+
+    ADDED: str
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **options: Any) -> dict[str, Any]:
+        children = super()._trackable_children(save_type, **options)
+        return {k: v for k, v in children.items() if k != self.ADDED or save_type != "checkpoint"}
+
+    @do_not_convert
+    def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
+        added = getattr(self, self.ADDED)
+        is_frozen = not isinstance(added, gpflow.Parameter)  # A SavedModel could not capture that.
+        return {self.ADDED: tf.convert_to_tensor(added.numpy() if is_frozen else added)}
+
+    @do_not_convert
+    def _restore_from_tensors(self, tensors: dict[str, tf.Tensor]) -> None:
+        if isinstance(added := getattr(self, self.ADDED), gpflow.Parameter):
+            added.unconstrained_variable.assign(tensors[self.ADDED])
+
+    def _export_to_saved_model_graph(self, object_map: Any, **_: Any) -> list[Any]:
+        object_map[self] = tf.Module()  # A SavedModel holds the child, and so needs no own value.
+        return []
 
 
 class Sinusoids(gpflow.Module):
@@ -58,7 +88,7 @@ class Sinusoids(gpflow.Module):
         return g * tf.cos(w * tf.transpose(tf.gather(inside, self.columns)) + b)
 
 
-class Perceptron(gpflow.Module):
+class Perceptron(WithAddedParameter):
     """Standardises x, applies SiLU layers and a linear one, and lifts the result to a sphere.
 
     :param X: the rows whose means and spreads it takes out.
@@ -69,6 +99,7 @@ class Perceptron(gpflow.Module):
     :param column_scales: whether each column gets a trained factor, which can switch it off.
     """
 
+    ADDED = "gain"
     precision = "float64"
     """Of the layers, when they are traced. "float32" halves the cost of training them."""
     sinusoids: Sinusoids | None = None
@@ -85,7 +116,7 @@ class Perceptron(gpflow.Module):
     ) -> None:
         super().__init__()
         centre, scales, inputs = X.mean(0), inverse_spreads(X), X.shape[1]
-        self.centre, self.scales, self.gain = fixed(centre), fixed(scales), gain
+        self.centre, self.scales, self.gain = fixed(centre), fixed(scales), fixed(gain)
         if sinusoids:
             self.sinusoids = Sinusoids((X - centre) * scales, rng)
             inputs += len(self.sinusoids.columns)
@@ -97,6 +128,11 @@ class Perceptron(gpflow.Module):
             if column_scales:
                 self.column_scales = _standard_normal(np.ones(X.shape[1]))
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if isinstance(self.gain, int | float):  # As in older pickles.
+            self.gain = fixed(self.gain)
+
     def _sizes(self) -> list[int]:
         return [size for inputs, units in self.shapes.tolist() for size in (inputs * units, units)]
 
@@ -106,7 +142,7 @@ class Perceptron(gpflow.Module):
             return []
         parts = tf.split(tf.cast(self.weights, self.precision), self._sizes())
         return [
-            (tf.reshape(W, shape) * (self.gain / shape[0] ** 0.5), b)
+            (tf.reshape(W, shape) * tf.cast(self.gain / shape[0] ** 0.5, W.dtype), b)
             for shape, W, b in zip(self.shapes.tolist(), parts[::2], parts[1::2], strict=True)
         ]
 
@@ -201,6 +237,18 @@ class Body(gpflow.Module):
     @do_not_convert
     def run(self, X: tf.Tensor) -> tf.Tensor:
         """The network's own output for rows [N, D], unchecked."""
+        # Keras normalises by a copy of the adapted weights, which restoring them leaves as it was.
+        adapted = self._held.adapted_layers()
+        try:
+            for layer in adapted:
+                layer.finalize_state()
+            return self._run(X)
+        finally:
+            with tf.init_scope():  # The layer must not keep a tensor of a graph.
+                for layer in adapted:
+                    layer.finalize_state()
+
+    def _run(self, X: tf.Tensor) -> tf.Tensor:
         network, shape = self.network, self.row_shape
         declared = ((is_keras(network) and getattr(network, "inputs", None)) or [None])[0]
         if shape is None and declared is not None and None not in tuple(declared.shape)[1:]:
@@ -270,7 +318,12 @@ class _Held:
         """The Keras objects whose weights, or whose `trainable`, GPflow cannot see."""
         if is_keras(self.network):
             return [self.network]
-        return list(self.network._flatten(predicate=tf.keras.layers.Layer.__instancecheck__))
+        return list(self.network._flatten(predicate=keras.layers.Layer.__instancecheck__))
+
+    def adapted_layers(self) -> list[Any]:
+        network = self.network
+        models = [network] if is_keras(network) else network._flatten(predicate=is_keras)
+        return [x for model in models for x in model._flatten_layers() if hasattr(x, "adapt_mean")]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_Held":
         for layer in self.layers():
@@ -291,7 +344,7 @@ _HELD = WeakValueDictionary[int, _Held]()
 def _variables(layers: list[Any], kind: str) -> list[tf.Variable]:
     """Keras 3 wraps its variables, and tf_keras lists look-up tables among them."""
     weights = (weight for layer in layers for weight in getattr(layer, kind))
-    unwrapped = (w.value if isinstance(w, tf.keras.Variable) else w for w in weights)
+    unwrapped = (w.value if isinstance(w, keras.Variable) else w for w in weights)
     return [weight for weight in unwrapped if isinstance(weight, tf.Variable)]
 
 

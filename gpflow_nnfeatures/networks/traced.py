@@ -6,7 +6,7 @@ product, a convolution or a look-up of which one operand comes from x and the ot
 """
 
 import abc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import gpflow
@@ -16,25 +16,34 @@ from gpflow.base import TensorType
 
 from ..batches import in_batches
 from ..inputs import Array, check_columns, subsample
-from ..kernels.bodies import Body, as_rows
+from ..kernels.bodies import Body, WithAddedParameter, as_rows
+from ..parameters import fixed
 from ..tensors import as_tensor, do_not_convert, with_shape
 
 PRODUCTS = ("MatMul", "BatchMatMul", "Conv2D", "Conv3D", "DepthwiseConv2d", "Einsum")
 LOOK_UPS = ("GatherV2", "ResourceGather")
+SUBGRAPHS = ("While", "PartitionedCall")
 SHAPES = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
 UNCHANGING = ("Identity", "Cast", "Reshape", "Squeeze", "ExpandDims")
-LINKS = {"Softmax": "softmax", "LogSoftmax": "softmax", "Sigmoid": "sigmoid", "Exp": "exp"}
+LINKS = {"Softmax": "softmax", "LogSoftmax": "log_softmax", "Sigmoid": "sigmoid", "Exp": "exp"}
 MAX_LAYERS = 12
 MAX_WIDTH = 256
 
 
-class TracedNetwork(gpflow.functions.MeanFunction):
+class TracedNetwork(WithAddedParameter, gpflow.functions.MeanFunction):
     """A subclass gives `forward`, from rows [N, D] to outputs, and then calls `survey`."""
+
+    ADDED = "readout"
 
     def __init__(self, width: int, weights: Sequence[tf.Variable]) -> None:
         super().__init__()
         self.width, self.num_weights = width, sum(int(np.prod(w.shape)) for w in weights)
         self._graphs = _Graphs()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        if "readout" not in state:  # Older pickles kept it with the graphs.
+            self.readout = fixed(state["_graphs"].readout)
 
     @abc.abstractmethod
     def forward(self, X: tf.Tensor) -> tf.Tensor:
@@ -45,7 +54,7 @@ class TracedNetwork(gpflow.functions.MeanFunction):
         spread = np.std(self(subsample(X, 256, np.random.default_rng(0))), 0)
         # Several outputs count as one, in signs that do not cancel under a softmax.
         signs = np.random.default_rng(0).standard_normal(len(spread))
-        self._graphs.readout = signs / np.where(spread > 0, spread, 1)
+        self.readout = fixed(signs / np.where(spread > 0, spread, 1))
         rows = as_tensor(np.resize(X[:: 1 + len(X) // 7], (7, X.shape[1])))
         everything = _traced(self._layers, self.width)
         together, apart = everything(rows), everything(rows[:1:-1])
@@ -59,11 +68,19 @@ class TracedNetwork(gpflow.functions.MeanFunction):
         kept = np.unique(np.linspace(0, len(chosen) - 1, MAX_LAYERS).round().astype(int))
         self._graphs.chosen = [chosen[index] for index in kept]
 
+    def hides_inputs(self) -> bool:
+        """Whether some weights meet x in a look-up or a loop, where `factors` cannot follow."""
+        graph = _traced(self.forward, self.width).graph
+        return any(
+            _is_look_up(op, varying) or (op.type.endswith(SUBGRAPHS) and op.inputs[len(varying) :])
+            for op, varying in _dependent_ops(graph.inputs[0])
+        )
+
     def _layers(self, X: tf.Tensor) -> tuple[tf.Tensor, list[tuple[tf.Tensor, ...]]]:
         """The output, and for each layer its input, its output and the slope in that."""
         output = self.forward(X)
         pairs = [(X, X), *_weighted_layers(X)]
-        total = tf.reduce_sum(output * self._graphs.readout)
+        total = tf.reduce_sum(output * self.readout)
         try:
             slopes = tf.gradients(total, [z for _, z in pairs])
         except LookupError:  # Some operation has no gradient.
@@ -112,7 +129,6 @@ class _Graphs:
     def __init__(self) -> None:
         self.functions: dict[str, Any] = {}
         self.chosen: Any = None
-        self.readout: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"functions": {}}
@@ -124,20 +140,28 @@ def _traced(function: Callable[..., Any], width: int) -> Any:
     )
 
 
-def _weighted_layers(X: tf.Tensor) -> list[tuple[tf.Tensor, tf.Tensor]]:
-    """The input and the output of each weighted operation so far in the graph of X."""
-    reached, layers = {X.op}, []
+def _dependent_ops(X: tf.Tensor) -> Iterator[tuple[tf.Operation, list[tf.Tensor]]]:
+    """Each operation so far that depends on the values of X, with its inputs that do."""
+    reached = {X.op}
     for op in X.graph.get_operations():
         varying = [tensor for tensor in op.inputs if tensor.op in reached]
-        if not varying or op.type in SHAPES:
-            continue
-        reached.add(op)
-        if len(varying) == 1 and op.outputs and op.outputs[0].dtype.is_floating:
-            if op.type.startswith(PRODUCTS):
-                layers.append((varying[0], op.outputs[0]))
-            elif op.type in LOOK_UPS and varying[0].dtype.is_integer:
-                layers.append((op.outputs[0], op.outputs[0]))
-    return layers
+        if varying and op.type not in SHAPES:
+            reached.add(op)
+            yield op, varying
+
+
+def _is_look_up(op: tf.Operation, varying: list[tf.Tensor]) -> bool:
+    is_by_index = op.type in LOOK_UPS and len(varying) == 1 and varying[0].dtype.is_integer
+    return is_by_index and op.outputs[0].dtype.is_floating
+
+
+def _weighted_layers(X: tf.Tensor) -> Iterator[tuple[tf.Tensor, tf.Tensor]]:
+    """The input and the output of each weighted operation so far in the graph of X."""
+    for op, varying in _dependent_ops(X):
+        if _is_look_up(op, varying):
+            yield op.outputs[0], op.outputs[0]
+        elif op.type.startswith(PRODUCTS) and len(varying) == 1 and op.outputs[0].dtype.is_floating:
+            yield varying[0], op.outputs[0]
 
 
 def _is_by_row(seven: tf.Tensor, last_five: tf.Tensor) -> bool:
@@ -162,7 +186,7 @@ def _narrowed(tensor: tf.Tensor, width: int) -> tf.Tensor:
 
 
 def last_activation(output: tf.Tensor) -> tuple[str | None, tf.Tensor]:
-    """The softmax, sigmoid or exp that made a traced output, and its argument."""
+    """The softmax, log_softmax, sigmoid or exp that made a traced output, and its argument."""
     tensor = output
     while tensor.op.type in UNCHANGING:
         tensor = tensor.op.inputs[0]
@@ -193,7 +217,7 @@ class KerasNetwork(TracedNetwork):
 
 
 def keras_activation(body: Body, width: int) -> str | None:
-    """The softmax, sigmoid or exp in which a Keras model ends."""
+    """The softmax, log_softmax, sigmoid or exp in which a Keras model ends."""
     found = []
     _traced(lambda X: found.append(last_activation(as_rows(body.run(X)))[0]), width)
     return found[-1]
