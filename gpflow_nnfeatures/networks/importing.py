@@ -35,6 +35,7 @@ from .sparse_gp import SparseGPNetwork
 from .traced import KerasNetwork, TracedNetwork, keras_activation
 
 TASKS = (None, "regression", "classification")
+CLASS_LINKS = ("softmax", "sigmoid")
 LINKS: dict[str | None, Callable[[Array], Array]] = {
     None: np.asarray,
     "softmax": lambda logits: softmax(logits, -1),
@@ -97,14 +98,16 @@ def _link(last: str | None, loss: str | None, task: str | None, outputs: int, Y:
         return None
     Y = np.asarray(densified(Y))
     is_numeric = Y.dtype.kind in "biuf"
-    if last in ("softmax", "sigmoid"):
+    if loss == "exp" and task is None:
+        return "exp"
+    if last in ("softmax", "log_softmax", "sigmoid"):
         is_share = loss == "identity" and task is None and is_numeric and np.any(Y % 1)
-        return None if is_share else last
-    if loss in ("softmax", "sigmoid") or task == "classification":
+        return None if is_share else last.removeprefix("log_")
+    if loss in CLASS_LINKS or task == "classification":
         is_multilabel = is_numeric and Y.shape[1:] == (outputs,) and not np.allclose(Y.sum(1), 1)
         is_binary = outputs == 1 or loss == "sigmoid" or (is_multilabel and loss != "softmax")
         return "sigmoid" if is_binary else "softmax"
-    return "exp" if loss == "exp" else None
+    return None
 
 
 def _dense(
@@ -180,9 +183,11 @@ def _keras(source: Any, tables: Tables, task: str | None, Y: Any) -> Imported:
             f"The model cannot take X, whose rows have shape {row_shape}, or {width} columns. Pass "
             f"X in the shape that you gave to its `fit`. It said: {error}"
         ) from error
-    last, (loss, is_linked) = keras_activation(body, width), loss_link(source)
+    last = keras_activation(body, width)
+    loss, is_linked = loss_link(source, must_know=task is None and Y is not None)
     link = _link(last, loss, task, outputs, Y)
-    is_linked = link is not None and (last == link or is_linked)
+    if link != "exp":  # Keras finds the logits of a last softmax or sigmoid, whatever it is told.
+        is_linked = link is not None and (last == link or (is_linked and loss in CLASS_LINKS))
     reader = replace(reader, link=link)
 
     def predict(X: Array) -> Any:
@@ -214,9 +219,17 @@ def _keras(source: Any, tables: Tables, task: str | None, Y: Any) -> Imported:
 def _copy_if_possible(body: Body, X: Any) -> Body:
     try:
         twin = copy.deepcopy(body)
-        return twin if np.array_equal(as_rows(twin.run(X)), as_rows(body.run(X))) else body
-    except Exception:  # Keras has many ways to say that a model cannot be serialised.
+        np.testing.assert_array_equal(as_rows(twin.run(X)), as_rows(body.run(X)))
+    except Exception as error:  # Keras has many ways to say that a model cannot be serialised.
+        warnings.warn(
+            "This model cannot be copied, so the result holds it: training it further would change "
+            "the predictions. Give each custom layer and model a `get_config` that returns the "
+            "arguments of its constructor, and name each function with `def`. "
+            f"The copy failed with: {error}",
+            stacklevel=5,
+        )
         return body
+    return twin
 
 
 def _reproduces(

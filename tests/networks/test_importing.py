@@ -4,6 +4,7 @@ from functools import partial
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
 from scipy.special import expit, softmax
 from sklearn import preprocessing
@@ -138,6 +139,15 @@ def test_the_loss_tells_the_link_however_it_was_given(k):
         ("softplus", k.losses.Poisson(), "exp"),
         ("exponential", "mse", None),
         ("sigmoid", "mse", None),
+        ("sigmoid", "mape", None),
+        ("sigmoid", "msle", None),
+        ("sigmoid", k.losses.Huber(), None),
+        ("sigmoid", k.losses.LogCosh(), None),
+        ("sigmoid", "poisson", "exp"),
+        (None, tf.nn.sigmoid_cross_entropy_with_logits, "sigmoid"),
+        (None, tf.nn.softmax_cross_entropy_with_logits, "softmax"),
+        (None, tf.nn.sparse_softmax_cross_entropy_with_logits, "softmax"),
+        (None, partial(tf.nn.weighted_cross_entropy_with_logits, pos_weight=2), "sigmoid"),
     ]:
         inputs = k.Input((3,))
         model = k.Model(inputs, k.layers.Dense(3, last, name="out")(inputs))
@@ -146,6 +156,24 @@ def test_the_loss_tells_the_link_however_it_was_given(k):
         assert reader.link == link
         linked = np.exp(network(X)) if link == "exp" else network(X)
         np.testing.assert_allclose(linked, model(X), rtol=1e-5, atol=1e-6)
+
+
+@both_keras
+def test_an_unknown_loss_asks_for_the_task_and_each_remedy_works(k):
+    def poisson(y, log_rate):
+        return tf.nn.log_poisson_loss(y, log_rate)
+
+    model = k.Sequential([k.Input((3,)), k.layers.Dense(1)])
+    for loss in ("hinge", poisson):
+        model.compile(loss=loss)
+        with pytest.raises(ValueError, match='task="regression"'):
+            import_network(model, X, Y=Y)
+    for task, link in [("regression", None), ("classification", "sigmoid")]:
+        assert import_network(model, X, task=task, Y=Y > 0).reader.link == link
+    model.compile(loss=tf.nn.log_poisson_loss)
+    network, reader = import_network(model, X, Y=Y)
+    assert reader.link == "exp"
+    np.testing.assert_allclose(network(X), model(X), atol=1e-5)
 
 
 @both_keras
