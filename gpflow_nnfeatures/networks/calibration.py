@@ -14,9 +14,10 @@ from ..duplicates import has_duplicates, row_hashes
 from ..inputs import Array
 from ..likelihoods import Counts
 from ..tensors import as_tensor
-from .leave_one_out import LOO_ROWS, held_out_errors
+from .leave_one_out import LOO_ROWS, largest_held_out_errors
 from .noise import HeldOutErrors, Network, NoiseHead, first_within_tolerance, fit_noise
-from .tangent import NetworkKernel, products
+from .tangent import NetworkKernel
+from .traced import TracedNetwork
 
 CALIBRATION_ROWS = 8192
 ENOUGH_ROWS = 100
@@ -89,9 +90,14 @@ def calibrate_regression(
         cut = [len(X) if has_few_weights else LOO_ROWS]
         (X_held, X), (errors_held, errors) = np.split(X, cut), np.split(errors, cut)
     if validation is None and not has_few_weights:
-        K = products(kernel.gradients(as_tensor(X_held))[:1]).numpy()
-        K += K.diagonal().mean() or 1.0  # The output's bias.
-        errors_held = held_out_errors(K, Y[:LOO_ROWS], errors_held, len(train[0]))
+        if isinstance(network, TracedNetwork) and network.hides_inputs():
+            raise ValueError(
+                f"This network has {num_weights:,} weights for {len(train[0]):,} rows, and an "
+                "embedding or a recurrent layer, so its training rows cannot show how much it has "
+                "memorised. Pass `validation=(X, Y)`, with rows that it was not trained on."
+            )
+        J = kernel.gradients(as_tensor(X_held))
+        errors_held = largest_held_out_errors(J, Y[:LOO_ROWS], errors_held, len(train[0]))
 
     # The noise-to-prior ratio, for a prior ten times as wide in variance as the targets.
     ridge = float(np.clip(0.1 * np.mean(np.mean(errors_held**2, 0) / spread), 1e-6, 1))
@@ -106,7 +112,7 @@ def calibrate_regression(
     trained = HeldOutErrors(X, errors * (1 + doubt[:, None] / ridge), doubt)
     noise, scales = fit_noise(network, trained, held_out)
     if source is not None and validation is not None:
-        scales = _recalibrate(source, noise, scales, held_out)
+        scales = recalibrate(noise, scales, held_out, source)
     elif source is not None:
         share = _share_in_training(source, noise, scales, held_out)
         for logs in (noise.bias, noise.log_range):
@@ -125,8 +131,8 @@ def misfit(errors: Array, variance: Array, weights: Array | None = None) -> Arra
     return np.average(np.log(variance) + squares, 0, weights) / 2 + COST_OF_A_MISS * miss
 
 
-def _recalibrate(source: Any, noise: NoiseHead, scales: Array, rows: HeldOutErrors) -> Array:
-    """Suit `noise` to new rows, beside an imported SVGP's own variance, and return new `scales`.
+def recalibrate(noise: NoiseHead, scales: Array, rows: HeldOutErrors, source: Any = None) -> Array:
+    """Suit `noise` to new rows, beside any imported SVGP's variance, and return new `scales`.
 
     One large error where little noise was expected would widen every interval. So the noise h
     becomes max(share·hᵖ, floor), in units of its geometric mean. Such errors are too rare to

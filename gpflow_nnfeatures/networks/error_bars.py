@@ -56,10 +56,12 @@ def from_network(
         with each W as [inputs, units].
     :param data: the rows (X, Y) that it was trained on.
     :param validation: rows (X, Y) that it was not trained on. Without them, its error on new rows
-        is estimated by leaving one out.
+        is estimated by leaving one out. A regression with an embedding or a recurrent layer needs
+        them, unless it has four rows for each weight.
     :param activation: for arrays, the hidden layers' activation, or a list with one for each.
     :param negative_slope: for arrays, the slope of "leaky_relu".
-    :param task: "regression" or "classification", where the network does not tell.
+    :param task: "regression" or "classification", where the network does not tell. A Keras model
+        with a loss that we do not know needs it.
     :param max_rank: the most features. A network with more weights gets a sample of its gradients.
     :param keep_copies: whether the equal rows of a regression all count, even where they look like
         duplicates, because you know them to be independent.

@@ -4,19 +4,32 @@ Linearise the network, and take the ridge penalty at which the linear model fits
 network does. Leaving a row out moves that model's prediction there by a known amount, and we move
 the network's by the same.
 
-Only the first layer is linearised. The gradients of later layers are hidden activations, which have
-memorised each row: with them, an overfitted network would look far better than it is.
+The gradients of later layers are hidden activations, which have memorised each row: with them, an
+overfitted network looks better than it is. But a small first layer cannot show what the others have
+memorised. So layers are added until they have a weight for each row, and the largest estimate wins.
 """
 
 import numpy as np
 
 from ..inputs import Array
+from .tangent import Factors, products
 
 LOO_ROWS = 1500
 
 
+def largest_held_out_errors(J: Factors, Y: Array, errors: Array, num_data: int) -> Array:
+    """[N, P] from the training errors of N rows out of `num_data`, whose gradients are J."""
+    sizes = np.cumsum([a.shape[1] * g.shape[1] for a, g in J])
+    lasts = range(1 + np.count_nonzero(sizes[:-1] < len(Y)))
+    kernels = (products(J[: last + 1]).numpy() for last in lasts)
+    kernels = (K + (K.diagonal().mean() or 1.0) for K in kernels)  # The output's bias.
+    estimates = np.array([held_out_errors(K, Y, errors, num_data) for K in kernels])
+    largest = np.mean(estimates**2, 1).argmax(0)
+    return estimates[largest, :, np.arange(Y.shape[1])].T
+
+
 def held_out_errors(K: Array, Y: Array, errors: Array, num_data: int) -> Array:
-    """[N, P] from the training errors of N rows out of `num_data`, whose tangent kernel is K."""
+    """The same for one tangent kernel K."""
     power, U = np.linalg.eigh(K)
     ridges = np.mean(power) * np.logspace(-7, 3, 201)
     unfitted = ridges[:, None] / (np.maximum(power, 0) + ridges[:, None])

@@ -1,7 +1,14 @@
 """Networks go in as people have them, and predict what they predicted before."""
 
+import os
 import pickle
+import subprocess
+import sys
+import tracemalloc
+import warnings
+from pathlib import Path
 
+import gpflow
 import keras
 import numpy as np
 import pandas as pd
@@ -24,6 +31,7 @@ from tests.networks.examples import TEST, TRAIN, VALIDATION, fit, regressor
 pytestmark = pytest.mark.usefixtures("no_shape_checks", "seeded_keras")
 both_keras = pytest.mark.parametrize("k", [keras, tf_keras], ids=["keras", "tf_keras"])
 X, Y = TRAIN[0][:120], TRAIN[1][:120]
+ROOT = Path(__file__).parents[2]
 NEW = 3 * TEST[0][:9]
 
 
@@ -65,6 +73,13 @@ def recurrent_on_tokens(k):
     return k.Sequential([k.Input((5,), dtype="int32"), *layers]), tokens[9:], tokens[:9]
 
 
+def two_branches(k):
+    inputs = k.Input((3,))
+    hidden = k.layers.Dense(4, "relu")(k.layers.Dense(5)(inputs))
+    joined = k.layers.Concatenate()([hidden, k.layers.BatchNormalization()(inputs)])
+    return k.Model(inputs, k.layers.Dense(1)(joined)), X, NEW
+
+
 def attention(k):
     inputs = k.Input((3, 2))
     mixed = k.layers.MultiHeadAttention(2, 2)(inputs, inputs)
@@ -74,14 +89,24 @@ def attention(k):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The network predicts", "ignore:The structure of")
+@pytest.mark.filterwarnings("ignore:This model cannot be copied")
 @pytest.mark.parametrize(
     "build",
-    [residual, clipped_beyond_all_rows, reused_layer, subclassed, recurrent_on_tokens, attention],
+    [
+        residual,
+        clipped_beyond_all_rows,
+        reused_layer,
+        subclassed,
+        recurrent_on_tokens,
+        attention,
+        two_branches,
+    ],
 )
 @both_keras
 def test_any_keras_model_keeps_its_predictions(k, build):
     network, rows, new = build(k)
-    model = from_network(network, (rows, Y), max_rank=50)
+    validation = (rows[100:], Y[100:]) if build is recurrent_on_tokens else None
+    model = from_network(network, (rows[:100], Y[:100]), validation, max_rank=50)
     mean, variance = model.predict_y(new)
     np.testing.assert_allclose(mean[:, 0], np.ravel(network(new)), rtol=1e-5, atol=1e-5)
     assert np.all(np.isfinite(variance) & (variance > 0))
@@ -137,6 +162,111 @@ def test_a_cnn_takes_images_is_copied_and_can_be_stored(k, tmp_path):
         model.predict_f(images[0])
     with pytest.raises(ValueError, match=r"Pass one dense layer as \[W, b\]"):
         neurons_from_layer(residual(k)[0], X, kernels.NTK(3))
+
+
+@pytest.mark.parametrize("first", ["Embedding", "GRU"])
+@both_keras
+def test_validation_is_asked_for_where_training_rows_cannot_show_overfitting(k, first):
+    layers = [k.layers.Embedding(9, 4), k.layers.Flatten()]
+    layers = layers if first == "Embedding" else [k.layers.Reshape((3, 1)), k.layers.GRU(3)]
+    network = k.Sequential([k.Input((3,)), *layers, k.layers.Dense(1)])
+    with pytest.raises(ValueError, match=r"Pass `validation=\(X, Y\)`"):
+        from_network(network, (np.floor(X + 2), Y), max_rank=10)
+
+
+class Penalty(keras.regularizers.Regularizer):
+    def __call__(self, weights):
+        return tf.reduce_sum(weights**4)
+
+
+class DescribedPenalty(Penalty):
+    def get_config(self):
+        return {}
+
+
+def with_tensorflows_functions(k):
+    inputs, options = k.Input((3,)), {"bias_regularizer": DescribedPenalty()}
+    hidden = k.layers.Dense(4, tf.nn.relu, kernel_regularizer=Penalty(), **options)(inputs)
+    hidden = hidden if k is keras else tf.cast(hidden, tf.float32)
+    return k.Model(inputs, k.layers.Dense(3, tf.nn.log_softmax)(hidden))
+
+
+@both_keras
+def test_tensorflows_functions_and_custom_regularizers_are_copied(k):
+    network = with_tensorflows_functions(k)
+    true = np.exp(network(NEW))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "This model cannot be copied")
+        model = from_network(network, (X, np.arange(len(X)) % 3), max_rank=10)
+    network.set_weights([0 * weight for weight in network.get_weights()])
+    assert isinstance(network.layers[1].kernel_regularizer, Penalty)
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        np.testing.assert_allclose(softmax(each.predict_f(NEW)[0], 1), true, atol=1e-5)
+
+
+def test_a_model_that_cannot_be_copied_is_not_held_in_silence():
+    with pytest.warns(UserWarning, match="cannot be copied.*get_config"):
+        import_network(subclassed(keras)[0], X)
+
+
+@pytest.mark.slow
+def test_both_versions_of_keras_go_in_where_tf_keras_is_the_legacy_one():
+    code = """
+from tests.networks.test_any_network import *
+assert tf.keras.Model is tf_keras.Model
+for k in (keras, tf_keras):
+    test_tensorflows_functions_and_custom_regularizers_are_copied(k)
+"""
+    environment = os.environ | {"TF_USE_LEGACY_KERAS": "1"}
+    command = [sys.executable, "-c", code]
+    result = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def normalising(k, rows):
+    normalization = k.layers.Normalization()
+    normalization.adapt(rows)
+    layers = [normalization, k.layers.Dense(4), k.layers.LayerNormalization(), k.layers.Dense(1)]
+    return k.Sequential([k.Input((3,)), *layers])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The network predicts")
+@both_keras
+def test_a_checkpoint_restores_into_a_model_of_other_data(k, tmp_path):
+    model, blank = (from_network(normalising(k, A), (A, Y), max_rank=10) for A in (X, 5 * X + 3))
+    blank.predict_y(NEW)
+    path = tf.train.Checkpoint(model).write(str(tmp_path / "checkpoint"))
+    tf.train.Checkpoint(blank).read(path).assert_consumed()
+    np.testing.assert_allclose(blank.predict_y(NEW), model.predict_y(NEW), rtol=1e-6)
+
+
+@both_keras
+def test_a_restored_body_normalises_as_the_stored_one_did(k, tmp_path):
+    kernel, blank = (
+        kernels.DeepKernel(normalising(k, A), gpflow.kernels.RBF()) for A in (X, 5 * X + 3)
+    )
+    traced = tf.function(blank.K, autograph=False).get_concrete_function(tf.constant(NEW))
+    tf.train.Checkpoint(blank).read(tf.train.Checkpoint(kernel).write(str(tmp_path / "kernel")))
+    for found in (traced(tf.constant(NEW)), blank(NEW)):
+        np.testing.assert_allclose(found, kernel(NEW), rtol=1e-5)
+    np.testing.assert_allclose(blank.body(NEW), kernel.body(NEW))
+
+
+@pytest.mark.parametrize(
+    "first", [SimpleImputer(), preprocessing.MinMaxScaler(), preprocessing.Normalizer()]
+)
+def test_steps_on_a_wide_table_need_no_matrix_of_all_pairs_of_columns(first):
+    rows = np.random.default_rng(0).normal(3, 2, (20, 3000))
+    mlp = regressor((2,), max_iter=2)
+    pipeline = fit(make_pipeline(first, preprocessing.StandardScaler(), mlp), rows, Y[:20])
+    tracemalloc.start()
+    network, reader = import_network(pipeline, rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3000**2 * 8 / 5
+    found = network(reader.inputs(2 * rows))[:, 0]
+    np.testing.assert_allclose(found, pipeline.predict(2 * rows), atol=1e-9)
 
 
 def table(X):

@@ -92,6 +92,14 @@ def test_an_overfitted_network_is_not_trusted():
     assert 0.88 < coverage(from_network(mlp, (X, y)), *TEST) < 0.995
 
 
+def test_a_small_first_layer_does_not_hide_what_later_ones_memorised():
+    X, y = draw(100, 3)
+    mlp = fit(regressor((40,), max_iter=600), X, y)
+    arrays = [np.eye(3), np.zeros(3), *arrays_of(mlp)]
+    model = from_network(arrays, (X, y), activation=["identity", "relu"])
+    assert 0.88 < coverage(model, *TEST) < 0.995
+
+
 def test_many_rows_without_validation_are_calibrated():
     assert 0.93 < coverage(from_network(trained(), draw(2500, 4)), *TEST) < 0.97
 
