@@ -116,7 +116,7 @@ class Graphs:
     def __reduce__(self) -> tuple[Any, ...]:
         return Graphs, ()
 
-    def of(self, name: str, function: Callable[..., Any], modules: Any, *shapes: Any) -> Any:
+    def of(self, name: Any, function: Callable[..., Any], modules: Any, *shapes: Any) -> Any:
         """The graph of `function`, which depends on `modules` and takes tensors of these shapes."""
         key, jitter = (name, *map(tuple, shapes)), gpflow.default_jitter()
         layout, graph = self._graphs.get(key, (None, None))

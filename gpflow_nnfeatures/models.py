@@ -112,9 +112,10 @@ class FittedSVGP(gpflow.models.SVGP):
         :param full_output_cov: whether to give that between outputs, as [N, P, P].
         :return: the mean [N, P], and the variance [N, P] or the covariance in GPflow's shapes.
         """
-        if full_cov or full_output_cov:
-            return self._by_rows(self._latent, Xnew, full_cov, full_output_cov)
-        return self._of_marginals("", Xnew)
+        if full_output_cov:
+            return self._by_rows(self._latent, Xnew, full_cov, True)
+        predict = self._predictor(full_cov=full_cov)
+        return self._by_rows(lambda X, *_: predict(X), Xnew, full_cov, False)
 
     @do_not_convert
     def predict_y(
@@ -128,7 +129,7 @@ class FittedSVGP(gpflow.models.SVGP):
         :return: the mean and the variance, each [N, P]. A classifier's mean is its probabilities.
         """
         assert_params_false(self.predict_y, full_cov=full_cov, full_output_cov=full_output_cov)
-        return self._of_marginals("predict_mean_and_var", Xnew)
+        return self._map(self._predictor("predict_mean_and_var"), Xnew)
 
     @do_not_convert
     def predict_log_density(
@@ -225,29 +226,30 @@ class FittedSVGP(gpflow.models.SVGP):
     def _graphs(self) -> Graphs:
         return Graphs()
 
-    def _of_marginals(self, method: str, X: Any, *Y: tf.Tensor) -> Any:
-        """The likelihood's `method` of each row's mean and variance of f, or with "" those two."""
+    def _predictor(self, method: str = "", full_cov: bool = False) -> Callable[..., Any]:
+        """From rows that are read already to the moments of f, or to a likelihood's `method`."""
 
         def finished(latent: Callable[..., Any], X: tf.Tensor, *Y: tf.Tensor) -> Any:
-            return getattr(self.likelihood, method)(X, *latent(X), *Y) if method else latent(X)
+            f = latent(X, full_cov)
+            return getattr(self.likelihood, method)(X, *f, *Y) if method else f
 
         if not wants_only_values():
-            return self._map(partial(finished, self._latent), X, *Y)
+            return partial(finished, self._latent)
         prior = self.kernel, self.inducing_variable, self.mean_function, self.whiten
         q = tf.convert_to_tensor(self.q_mu), self._graphs.value(self.q_sqrt)
 
         def of_q(q_mu: tf.Tensor, q_sqrt: tf.Tensor, *rows: tf.Tensor) -> Any:
-            return finished(partial(_marginals, *prior, q_mu, q_sqrt), *rows)
+            return finished(partial(_predict_f, *prior, q_mu, q_sqrt), *rows)
 
-        def quickly(*rows: tf.Tensor) -> Any:
-            shapes = [*(A.shape for A in q), *([None, *A.shape[1:]] for A in rows)]
-            graph = self._graphs.of(method, of_q, (prior, self.likelihood), *shapes)
+        def by_graph(*rows: tf.Tensor) -> Any:
+            shapes = [A.shape for A in q] + [[*[None] * (A.ndim - 1), A.shape[-1]] for A in rows]
+            graph = self._graphs.of((method, full_cov), of_q, (prior, self.likelihood), *shapes)
             try:
                 return graph(*q, *rows)
             except tf.errors.InvalidArgumentError:  # Eagerly, a failed check says what it found.
                 return finished(self._latent, *rows)
 
-        return self._map(quickly, X, *Y)
+        return by_graph
 
     def _score(self, method: str, data: Any) -> tf.Tensor:
         X, Y = as_pair(data)
@@ -256,7 +258,7 @@ class FittedSVGP(gpflow.models.SVGP):
         Y = as_tensor(self.reader.targets(Y))
         if isinstance(self.likelihood, gpflow.likelihoods.ScalarLikelihood):
             check_columns(Y.shape[-1], self.num_latent_gps, "Y")
-        return self._of_marginals(method, X, Y)
+        return self._map(self._predictor(method), X, Y)
 
     def _by_rows(self, predict: Callable[..., Any], X: Any, full_cov: bool, outputs: bool) -> Any:
         if full_cov:
@@ -279,34 +281,33 @@ class FittedSVGP(gpflow.models.SVGP):
         return in_batches(read_and_apply, np.arange(num_rows(X)), *Y, size=size)
 
 
-def _marginals(
-    kernel: Any, features: Any, mean_function: Any, whiten: bool, q_mu: Any, q_sqrt: Any, X: Any
-) -> MeanAndVariance:
-    """GPflow's `predict_f`. Outputs with kernels of one form share a loop, to keep the graph small.
+def _predict_f(
+    kernel: Any, features: Any, mean_function: Any, whiten: bool, *arguments: Any
+) -> Any:
+    """GPflow's `predict_f`, for the `arguments` q_mu, q_sqrt, X and full_cov.
 
-    GPflow would also factorise the Kuu of each, which is the identity.
+    Outputs with kernels of one form share a loop. GPflow would trace each, and factorise its Kuu.
     """
+    q_mu, q_sqrt, X, full_cov = arguments
     is_shared = isinstance(features, SharedFiniteRankFeatures) and q_sqrt.shape.rank == 3
     layouts = list(map(Layout, kernel.latent_kernels)) if is_shared else []
     if type(kernel) is not gpflow.kernels.SeparateIndependent or not _are_alike(layouts):
         parts = kernel, features, q_mu, q_sqrt, whiten, mean_function
-        return create_posterior(*parts, precompute_cache=None).fused_predict_f(X)
+        return create_posterior(*parts, precompute_cache=None).fused_predict_f(X, full_cov)
 
-    def of_output(arguments: Any) -> MeanAndVariance:
-        mean, root, *values = arguments
-        own = deepcopy(
-            kernel.kernels[0], dict(zip(map(id, layouts[0].tensors), values, strict=True))
-        )
-        q = mean[:, None], root[None]
-        return _marginals(own, features.inducing_variable, None, whiten, *q, X)
+    def of_output(slices: Any) -> MeanAndVariance:
+        mean, root, *values = slices
+        replaced = dict(zip(map(id, layouts[0].tensors), values, strict=True))
+        prior = deepcopy(kernel.kernels[0], replaced), features.inducing_variable, None, whiten
+        return _predict_f(*prior, mean[:, None], root[None], X, full_cov)
+
+    def joined(outputs: tf.Tensor, axis: int) -> tf.Tensor:
+        return tf.experimental.numpy.moveaxis(tf.squeeze(outputs, axis), 0, axis)
 
     stacks = map(tf.stack, zip(*(layout.tensors for layout in layouts), strict=True))
-    by_output = tf.transpose(q_mu), q_sqrt, *stacks
-    found = tf.map_fn(
-        of_output, by_output, fn_output_signature=(tf.float64,) * 2, parallel_iterations=1
-    )
-    mean, variance = (tf.experimental.numpy.moveaxis(A[..., 0], 0, -1) for A in found)
-    return mean + mean_function(X), variance
+    by_output, types = (tf.transpose(q_mu), q_sqrt, *stacks), (tf.float64, tf.float64)
+    mean, cov = tf.map_fn(of_output, by_output, fn_output_signature=types, parallel_iterations=1)
+    return joined(mean, -1) + mean_function(X), joined(cov, -3 if full_cov else -1)
 
 
 def _are_alike(layouts: list[Layout]) -> bool:

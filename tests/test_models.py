@@ -189,6 +189,7 @@ def assert_predicts_as_stock(model, X=stored_fits.X_NEW):
         q_sqrt=model.q_sqrt.numpy(),
     )
     np.testing.assert_allclose(model.predict_y(X), stock.predict_y(X), rtol=1e-9, atol=1e-12)
+    return stock
 
 
 @pytest.mark.usefixtures("no_shape_checks")
@@ -215,7 +216,11 @@ def test_a_fitted_model_follows_every_change_between_predictions():
 def test_outputs_share_a_loop_only_while_their_kernels_are_of_one_form():
     X, Y = stored_fits.X, stored_fits.Y
     model = stored_fits.quietly(nnf.fit_streaming, (X, np.c_[Y, X]), gpflow.kernels.RBF(), 15)
-    assert_predicts_as_stock(model)
+    true = assert_predicts_as_stock(model).predict_f(X[:4], full_cov=True)
+    for found, value in zip(
+        model.predict_f(X[:8].reshape(2, 4, 2), full_cov=True), true, strict=True
+    ):
+        np.testing.assert_allclose(found[0], value, rtol=1e-9, atol=1e-12)
     last = model.kernel.kernels[-1]
     last.kernel.lengthscales.assign(2 * last.kernel.lengthscales)
     assert_predicts_as_stock(model)
