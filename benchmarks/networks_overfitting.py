@@ -18,6 +18,7 @@ NETWORKS = {
         600,
         {"hidden_layer_sizes": (32, 32), "activation": "tanh", "solver": "lbfgs"},
     ),
+    "4×64×64 ReLU, L-BFGS": (600, {"hidden_layer_sizes": (4, 64, 64), "solver": "lbfgs"}),
 }
 
 

@@ -6,7 +6,8 @@ the network's by the same.
 
 The gradients of later layers are hidden activations, which have memorised each row: with them, an
 overfitted network looks better than it is. But a small first layer cannot show what the others have
-memorised. So layers are added until they have a weight for each row, and the largest estimate wins.
+memorised. So hidden layers are added until there is a weight for each row, and the largest estimate
+is taken.
 """
 
 import numpy as np
@@ -20,7 +21,7 @@ LOO_ROWS = 1500
 def largest_held_out_errors(J: Factors, Y: Array, errors: Array, num_data: int) -> Array:
     """[N, P] from the training errors of N rows out of `num_data`, whose gradients are J."""
     sizes = np.cumsum([a.shape[1] * g.shape[1] for a, g in J])
-    lasts = range(1 + np.count_nonzero(sizes[:-1] < len(Y)))
+    lasts = range(1 + np.count_nonzero(sizes[:-2] < len(Y)))
     kernels = (products(J[: last + 1]).numpy() for last in lasts)
     kernels = (K + (K.diagonal().mean() or 1.0) for K in kernels)  # The output's bias.
     estimates = np.array([held_out_errors(K, Y, errors, num_data) for K in kernels])
