@@ -18,7 +18,7 @@ from ..batches import in_batches
 from ..inputs import Array, check_columns, subsample
 from ..kernels.bodies import Body, WithAddedParameter, as_rows
 from ..parameters import fixed
-from ..tensors import as_tensor, do_not_convert, with_shape
+from ..tensors import as_tensor, do_not_convert, traced, with_shape
 
 PRODUCTS = ("MatMul", "BatchMatMul", "Conv2D", "Conv3D", "DepthwiseConv2d", "Einsum")
 LOOK_UPS = ("GatherV2", "ResourceGather")
@@ -135,9 +135,7 @@ class _Graphs:
 
 
 def _traced(function: Callable[..., Any], width: int) -> Any:
-    return tf.function(function, autograph=False).get_concrete_function(
-        tf.TensorSpec([None, width], tf.float64)
-    )
+    return traced(function, tf.TensorSpec([None, width], tf.float64))
 
 
 def _dependent_ops(X: tf.Tensor) -> Iterator[tuple[tf.Operation, list[tf.Tensor]]]:
