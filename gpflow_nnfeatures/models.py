@@ -239,7 +239,7 @@ class FittedSVGP(gpflow.models.SVGP):
         q = tf.convert_to_tensor(self.q_mu), self._graphs.value(self.q_sqrt)
 
         def of_q(q_mu: tf.Tensor, q_sqrt: tf.Tensor, *rows: tf.Tensor) -> Any:
-            return finished(partial(_predict_f, *prior, q_mu, q_sqrt), *rows)
+            return finished(partial(_predict_f, prior, q_mu, q_sqrt), *rows)
 
         def by_graph(*rows: tf.Tensor) -> Any:
             shapes = [A.shape for A in q] + [[*[None] * (A.ndim - 1), A.shape[-1]] for A in rows]
@@ -281,14 +281,9 @@ class FittedSVGP(gpflow.models.SVGP):
         return in_batches(read_and_apply, np.arange(num_rows(X)), *Y, size=size)
 
 
-def _predict_f(
-    kernel: Any, features: Any, mean_function: Any, whiten: bool, *arguments: Any
-) -> Any:
-    """GPflow's `predict_f`, for the `arguments` q_mu, q_sqrt, X and full_cov.
-
-    Outputs with kernels of one form share a loop. GPflow would trace each, and factorise its Kuu.
-    """
-    q_mu, q_sqrt, X, full_cov = arguments
+def _predict_f(prior: Any, q_mu: Any, q_sqrt: Any, X: tf.Tensor, full_cov: bool) -> MeanAndVariance:
+    """Outputs with kernels of one form share a loop, where GPflow would trace each and its Kuu."""
+    kernel, features, mean_function, whiten = prior
     is_shared = isinstance(features, SharedFiniteRankFeatures) and q_sqrt.shape.rank == 3
     layouts = list(map(Layout, kernel.latent_kernels)) if is_shared else []
     if type(kernel) is not gpflow.kernels.SeparateIndependent or not _are_alike(layouts):
@@ -298,8 +293,8 @@ def _predict_f(
     def of_output(slices: Any) -> MeanAndVariance:
         mean, root, *values = slices
         replaced = dict(zip(map(id, layouts[0].tensors), values, strict=True))
-        prior = deepcopy(kernel.kernels[0], replaced), features.inducing_variable, None, whiten
-        return _predict_f(*prior, mean[:, None], root[None], X, full_cov)
+        own = deepcopy(kernel.kernels[0], replaced), features.inducing_variable, None, whiten
+        return _predict_f(own, mean[:, None], root[None], X, full_cov)
 
     def joined(outputs: tf.Tensor, axis: int) -> tf.Tensor:
         return tf.experimental.numpy.moveaxis(tf.squeeze(outputs, axis), 0, axis)

@@ -229,7 +229,7 @@ def test_outputs_share_a_loop_only_while_their_kernels_are_of_one_form():
 
 
 @pytest.mark.usefixtures("no_shape_checks")
-def test_a_fitted_model_keeps_its_gradients_and_a_posterior_its_cache():
+def test_a_fitted_model_keeps_its_gradients_and_a_posterior_its_cache(tmp_path):
     model, X = stored_fits.MODELS["streamed"](), stored_fits.X_NEW
     posterior, before = model.posterior(), model.predict_f(X)
     with tf.GradientTape() as tape:
@@ -240,5 +240,11 @@ def test_a_fitted_model_keeps_its_gradients_and_a_posterior_its_cache():
     after = model.predict_f(X)
     assert float(slope) == pytest.approx(np.sum(after[1] - before[1]) * 2 / 3)  # It is quadratic.
     np.testing.assert_allclose(posterior.predict_f(X), before, rtol=1e-9)
+    module = tf.Module()
+    module.posterior, signature = posterior, [tf.TensorSpec([None, 2], tf.float64)]
+    module.predict_f = tf.function(posterior.predict_f, signature, autograph=False)
+    tf.saved_model.save(module, tmp_path)
+    opened = tf.saved_model.load(tmp_path)
+    np.testing.assert_allclose(opened.predict_f(X), before, rtol=1e-7)
     posterior.update_cache()
     np.testing.assert_allclose(posterior.predict_f(X), after, rtol=1e-7)
