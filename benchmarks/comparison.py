@@ -1,57 +1,134 @@
-"""Neurons, harmonics and quadrature features beside inducing points: at equal time, then equal M.
+"""Every family of features beside inducing points, at equal time and all through `fit`.
 
-Each cell is stored as it finishes, so a run resumes where it stopped.
+Each run is stored as it finishes, so this resumes where it stopped.
 """
 
+from collections import defaultdict
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import gpflow
 import numpy as np
-import pandas as pd
 
-from .common import UCI_SETS, print_table, run_parts
-from .comparison_families import FAMILIES, MAIN_FAMILIES
-from .comparison_size import CLASSIFICATION, equal_size
-from .fit_runs import SECONDS, best_size, run
+import gpflow_nnfeatures as nnf
+from gpflow_nnfeatures.comparison.families import FAMILIES
+from gpflow_nnfeatures.kernels.zonal import unit_start
+
+from .common import UCI_SETS, Split, load_uci, print_table, run_parts
+from .deep import without_tails
+from .fit import SPLITS, ours
+from .fit_runs import SECONDS, fitted, on_cpu_clock
 from .fit_tasks import REGRESSION, Task
+from .timed import remembered, scores, validation_split
+
+PRIORS = ["relu prior", "cos prior"]
+SHORT = 4
 
 
-def show(title: str, table: pd.DataFrame, floatfmt: str = ".3f") -> None:
-    print(f"## {title}\n")
-    table = table.reset_index()
-    print_table(table.to_numpy().tolist(), list(table.columns), floatfmt)
+@on_cpu_clock
+def compared(split: Split, seed: int, seconds: float, **options: Any) -> dict[str, Any]:
+    result = nnf.compare(
+        split[:2], test=split[2:], seconds=seconds, seed=seed, progress=False, **options
+    )
+    return {
+        name: {"nlpd": found["NLPD"].value, "coverage": found["coverage"].value}
+        for name, found in result.scores.items()
+    }
 
 
-def by_set(rows: pd.DataFrame, index: list[str], score: str) -> pd.DataFrame:
-    """Means over the splits, and then over the regression sets. A failed run makes a mean NaN."""
-    means = rows.groupby([*index, "set"], sort=False)[score].agg(lambda x: x.mean(skipna=False))
-    # `unstack(sort=False)` mislabels the rows of an index with several levels.
-    table = means.unstack("set").loc[means.index.droplevel("set").unique(), rows["set"].unique()]
-    regression = table.drop(columns=CLASSIFICATION, errors="ignore")
-    return table.assign(mean=regression.mean(axis=1, skipna=False))
+def means(folder: Path, name: str, label: str, run: Any) -> dict[str, dict[str, float]]:
+    """Each family's scores under `run(split, seed)`, as means over the splits."""
+
+    def compute(seed: int) -> Any:
+        return run(load_uci(folder, name, seed), seed)
+
+    runs = [remembered(f"{label} {name} {s}", partial(compute, s), "comparison") for s in SPLITS]
+    return defaultdict(
+        lambda: defaultdict(lambda: np.nan),
+        {
+            family: {score: np.mean([run[family][score] for run in runs]) for score in found}
+            for family, found in runs[0].items()
+        },
+    )
 
 
-def equal_time(folder: Path) -> None:
+def families(folder: Path) -> None:
+    by_set = {}
+    for name in UCI_SETS:
+        run = partial(compared, seconds=SECONDS if name in REGRESSION else SHORT)
+        by_set[name] = means(folder, name, "families", run)
+    for score in ("nlpd", "coverage"):
+        rows = [[by_set[name][family][score] for name in UCI_SETS] for family in FAMILIES]
+        rows = [
+            [family, *row, np.mean(row[4:])] for family, row in zip(FAMILIES, rows, strict=True)
+        ]
+        print_table(rows, [score, *UCI_SETS, "Mean of the last four"], ".3f")
+
+
+def best_sizes(folder: Path) -> None:
     rows = []
-    for family in MAIN_FAMILIES:
-        tasks = [Task(folder, name) for name in REGRESSION]
-        sizes = [best_size(task, family, SECONDS) for task in tasks]
-        nlpds = [run(t, family, M, SECONDS)["test"] for t, M in zip(tasks, sizes, strict=True)]
-        cells = [f"{nlpd:.3f} ({M})" for nlpd, M in zip(nlpds, sizes, strict=True)]
-        rows.append([family, *cells, np.mean(nlpds)])
-    print_table(rows, [f"NLPD (M) at {SECONDS} s", *REGRESSION, "Mean"], ".3f")
+    for family in ("points", *PRIORS):
+        results = [ours(Task(folder, name), family, SECONDS) for name in REGRESSION]
+        cells = [f"{nlpd:.3f} ({size})" for size, nlpd in results]
+        rows.append([family, *cells, np.mean([nlpd for _, nlpd in results])])
+    print_table(rows, ["NLPD (M)", *REGRESSION, "Mean"], ".3f")
 
 
-def equal_m(folder: Path) -> None:
-    names = (*UCI_SETS, CLASSIFICATION)
-    rows = [row for name in names for row in equal_size(folder, name, 48, list(FAMILIES))]
-    rows += equal_size(folder, "energy", 210, ["points", "harmonics"])  # All up to degree 3.
-    for size, part in pd.DataFrame(rows).groupby("size"):
-        chosen = part.loc[part.groupby(["family", "set", "split"], sort=False).elbo.idxmax()]
-        for score in ("nlpd", "elbo", "seconds"):
-            show(f"M = {size:.0f}, kernel by ELBO: {score}", by_set(chosen, ["family"], score))
-        choosing = part[part.family.isin([*MAIN_FAMILIES, "corrected pools"])]
-        show(f"M = {size:.0f}, by kernel: nlpd", by_set(choosing, ["family", "kernel"], "nlpd"))
+def same_prior(folder: Path) -> None:
+    kernel = gpflow.kernels.SquaredExponential(lengthscales=np.full(8, 8**0.5))
+    names, rows = ["points", "quadrature"], []
+    for size in (128, 256):
+        run = partial(compared, seconds=SECONDS, kernel=kernel, families=names, num_inducing=size)
+        found = means(folder, "kin40k", f"same prior {size}", run)
+        rows.append([size, *(found[name]["nlpd"] for name in names)])
+    print_table(rows, ["M", *names], ".3f")
+
+
+def tails(folder: Path) -> None:
+    def run(split: Split, seed: int) -> Any:
+        return compared(without_tails(split, seed), seed, SHORT, families=PRIORS)
+
+    by_set = [means(folder, name, "tails", run) for name in UCI_SETS]
+    rows = [[found[family]["coverage"] for found in by_set] for family in PRIORS]
+    rows = [[family, *row, np.mean(row)] for family, row in zip(PRIORS, rows, strict=True)]
+    print_table(rows, ["Coverage", *UCI_SETS, "Mean"], ".2f")
+
+
+def ridge_run(split: Split, kernel_name: str, options: dict[str, Any]) -> list[float]:
+    """The share of the prior variance that the neurons explain at the start, and the final NLPD."""
+    X, start = split.X, []
+
+    def build() -> Any:
+        D, kind = X.shape[1], getattr(nnf.kernels, kernel_name)
+        kernel = kind(D, 6, **unit_start(D)) if kernel_name == "ZonalSpectrum" else kind(D)
+        neurons = nnf.NeuronFeatures.from_data(X, kernel, 128, "relu", 0, **options)
+        residual = nnf.nystrom_residual(neurons, kernel, X[:500])
+        start.append(1 - residual.sum() / np.sum(kernel(X[:500], full_cov=False)))
+        return gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(0.1), neurons)
+
+    model = fitted(build, split[:2], SHORT, 0)[0]
+    return [*start, scores(split.Y_test, *model.predict_y(split.X_test))["nlpd"]]
+
+
+def ridges(folder: Path) -> None:
+    """On split 0's validation rows, since these runs choose defaults."""
+    settings = [("ZonalMatern", {"max_degree": degree}) for degree in (2, 4, 6, 10, 20)]
+    settings += [("ZonalMatern", {}), ("ZonalMatern", {"pool_size": 2})]
+    settings += [("ZonalSquaredExponential", {}), ("ZonalSpectrum", {})]
+    splits = {name: validation_split(load_uci(folder, name, 0)) for name in REGRESSION}
+    rows = []
+    for setting in settings:
+        key = " ".join(map(str, [setting[0], *setting[1], *setting[1].values()]))
+        shares, nlpds = np.transpose(
+            [
+                remembered(f"{key} {name}", partial(ridge_run, split, *setting), "comparison")
+                for name, split in splits.items()
+            ]
+        )
+        rows.append([key, shares.mean(), *nlpds, nlpds.mean()])
+    print_table(rows, ["ReLU neurons", "Explained", *REGRESSION, "Mean"], ".2f")
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, equal_time, equal_m)
+    run_parts(__doc__, ridges, families, best_sizes, same_prior, tails)

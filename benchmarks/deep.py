@@ -41,14 +41,18 @@ def tuned_deep_gp(folder: Path, name: str) -> Callable[..., Any]:
     return partial(deep_models.deep_gp, width=width, size=size)
 
 
-def on_tails(split: Split, seconds: float, seed: int) -> Any:
-    """Train without a tenth at each end of the most used column, and test on those rows."""
+def without_tails(split: Split, seed: int) -> Split:
+    """A tenth at each end of the most used column becomes the test rows."""
     is_cut, is_test = tail_rows(split, seed, 0.1)
     X, Y = (
         np.r_[split.X[is_cut], split.X_test[is_test]],
         np.r_[split.Y[is_cut], split.Y_test[is_test]],
     )
-    return deep_models.deep(Split(split.X[~is_cut], split.Y[~is_cut], X, Y), seconds, seed)
+    return Split(split.X[~is_cut], split.Y[~is_cut], X, Y)
+
+
+def on_tails(split: Split, seconds: float, seed: int) -> Any:
+    return deep_models.deep(without_tails(split, seed), seconds, seed)
 
 
 def mean(results: list[Any], score: str) -> float:

@@ -14,11 +14,12 @@ from scipy.stats import norm
 
 import gpflow_nnfeatures as nnf
 from benchmarks.common import Split
-from benchmarks.comparison_families import FAMILIES, fitted
+from benchmarks.fit_runs import fitted
 from benchmarks.timed import kmeans, scores, train
+from gpflow_nnfeatures.comparison.families import FAMILIES
 
 NUM_INDUCING = 32
-LAST_LAYERS = ("neurons", "points", "ReLU", "harmonics", "quadrature")
+LAST_LAYERS = ("neurons", "points", "relu", "harmonics", "quadrature")
 # Of a plain network's time, what is kept back for `from_network`.
 ERROR_BAR_SECONDS = 6
 
@@ -30,7 +31,7 @@ def deep(
 
     def build() -> gpflow.models.SVGP:
         kernel = nnf.kernels.DeepKernel.from_data(split.X, seed)
-        features = FAMILIES[last_layer].features(split.X, kernel, NUM_INDUCING)
+        features = FAMILIES[last_layer].features(split.X, kernel, NUM_INDUCING, seed=0)
         return gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features)
 
     model, result = fitted(build, split[:2], seconds, seed)

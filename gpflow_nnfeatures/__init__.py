@@ -11,7 +11,7 @@ from .inducing_variables.neurons import NeuronFeatures
 from .inducing_variables.nystrom import nystrom_residual
 from .inducing_variables.waves import QuadratureFeatures
 from .inputs import as_days
-from .networks import from_network, kernel_ridge, neurons_from_layer, to_network
+from .networks import from_network, kernel_from_layer, kernel_ridge, neurons_from_layer, to_network
 from .streaming import (
     BudgetWarning,
     Statistics,
@@ -44,6 +44,7 @@ __all__ = [
     "fit",
     "fit_streaming",
     "from_network",
+    "kernel_from_layer",
     "kernel_ridge",
     "kernels",
     "last_layer",

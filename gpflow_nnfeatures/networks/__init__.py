@@ -2,6 +2,6 @@
 
 from .error_bars import from_network
 from .export import kernel_ridge, to_network
-from .hidden_layer import neurons_from_layer
+from .hidden_layer import kernel_from_layer, neurons_from_layer
 
-__all__ = ["from_network", "kernel_ridge", "neurons_from_layer", "to_network"]
+__all__ = ["from_network", "kernel_from_layer", "kernel_ridge", "neurons_from_layer", "to_network"]

@@ -13,6 +13,7 @@ from gpflow.base import TensorType
 from gpflow.covariances import Kuf, Kuu
 from gpflow.kernels import Kernel
 
+from ..batches import in_batches
 from ..expansions.layers import ClosedFormLayer
 from ..expansions.ridge import Embedding, ridge_expansion
 from ..expansions.ridge_functions import RidgeLayer, Ridges, Space, flatten, ridge_values
@@ -70,7 +71,8 @@ class FeatureNetwork(gpflow.functions.MeanFunction):
         :return: [..., N, outputs].
         """
         X = self._read(X)
-        output = self._hidden(tf.reshape(X, [-1, X.shape[-1]])) @ self.output_weights
+        rows = tf.reshape(X, [-1, X.shape[-1]])
+        output = in_batches(lambda part: self._hidden(part) @ self.output_weights, rows, size=8192)
         shape = tf.concat([tf.shape(X)[:-1], self.output_weights.shape[1:]], 0)
         return tf.reshape(output, shape) + self.mean_function(X)
 

@@ -1,4 +1,4 @@
-"""A trained network's hidden units as inducing variables, to start an SVGP from or to study."""
+"""A trained network's hidden units as inducing variables or as a prior, to start an SVGP from."""
 
 from typing import Any, NamedTuple
 
@@ -9,8 +9,9 @@ from gpflow.kernels import Kernel
 from ..expansions.layers import column_distances
 from ..expansions.ridge import ridge_expansion
 from ..inducing_variables.neurons import NeuronFeatures
-from ..inputs import Array, select_columns, subsample
+from ..inputs import Array, as_matrix, select_columns, subsample
 from ..kernels.base import active_columns
+from ..kernels.neuron import NeuronKernel
 from ..tensors import as_tensor
 from .dense import DenseNetwork, activation_of
 from .from_sklearn import Steps
@@ -53,20 +54,8 @@ def neurons_from_layer(
         out.
     :return: the `features`, and each neuron's `lift` and `truncation` error.
     """
-    names = getattr(network, "feature_names_in_", None)
-    if names is not None and len(names) == np.shape(X)[-1]:
-        X = select_columns(X, tuple(names))
-    X = active_columns(kernel, X)
-    dense, reader = import_network(network, X, activation, negative_slope)
-    if not isinstance(dense, DenseNetwork) or isinstance(reader.steps, Steps):
-        raise ValueError(
-            "This network is no plain chain of dense layers on X. Pass one dense layer as [W, b] "
-            "with its `activation`, and that layer's inputs as X."
-        )
-    W = dense.weights[0].numpy()
-    b = dense.biases[0].numpy() - dense.shift.numpy() @ W
-    sigma = activation_of(dense.activations[0], dense.negative_slopes[0])
-
+    X = active_columns(kernel, _in_order(network, X))
+    W, b, sigma = _first_layer(network, X, activation, negative_slope)
     kernel = NeuronFeatures(W.T).covered(kernel)
     expansion = ridge_expansion(kernel, X.shape[1])
     column_scales = expansion.scale(as_tensor(np.ones(X.shape[1]))).numpy()
@@ -74,7 +63,7 @@ def neurons_from_layer(
 
     rows = as_tensor(subsample(X, 2048, np.random.default_rng(0)))
     e, amplitude, shift = expansion.embed(rows)
-    sums = dense.trace(rows)[1][0]
+    sums = rows @ W + b
     shrink = e[:, -1:] / expansion.lift_height if expansion.is_lifted else 1.0
     envelope = amplitude if shift is None else amplitude * tf.exp(-shift)
     lifted = envelope[:, None] * sigma(shrink * sums)
@@ -82,3 +71,41 @@ def neurons_from_layer(
     return ImportedLayer(
         features, column_distances(sigma(sums), lifted), column_distances(lifted, truncated)
     )
+
+
+def kernel_from_layer(
+    network: Any, X: Any, *, activation: str | None = None, negative_slope: float = 0.01
+) -> NeuronKernel:
+    """The first layer of a trained network as a prior, with each neuron exactly as it is.
+
+    :param network: a chain of dense layers that `from_network` takes, or one layer [W, b] with W as
+        [inputs, units].
+    :param X: the training inputs, [N, D], with the columns in the network's order.
+    :param activation: for arrays, the name of the layer's activation.
+    :param negative_slope: for arrays, the slope of "leaky_relu".
+    :return: a `NeuronKernel`. `gpflow.set_trainable` on it keeps the layer from training further.
+    """
+    if _in_order(network, X) is not X:
+        raise ValueError(f"A kernel reads by position. Pass X[{list(network.feature_names_in_)}].")
+    W, b, sigma = _first_layer(network, X := as_matrix(X), activation, negative_slope)
+    return NeuronKernel(X, W.T, b, sigma)
+
+
+def _in_order(network: Any, X: Any) -> Any:
+    names = getattr(network, "feature_names_in_", None)
+    if names is None or len(names) != np.shape(X)[-1]:
+        return X
+    return select_columns(X, tuple(names))
+
+
+def _first_layer(network: Any, X: Array, activation: Any, slope: float) -> tuple[Array, Array, Any]:
+    """W [inputs, units], b and σ, on X in its own units."""
+    dense, reader = import_network(network, X, activation, slope)
+    if not isinstance(dense, DenseNetwork) or isinstance(reader.steps, Steps):
+        raise ValueError(
+            "This network is no plain chain of dense layers on X. Pass one dense layer as [W, b] "
+            "with its `activation`, and that layer's inputs as X."
+        )
+    W = dense.weights[0].numpy()
+    b = dense.biases[0].numpy() - dense.shift.numpy() @ W
+    return W, b, activation_of(dense.activations[0], dense.negative_slopes[0])
