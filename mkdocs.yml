@@ -17,11 +17,11 @@ nav:
   - I have a GPflow model:
       - fit.md
       - neurons.md
+      - neuron_kernel.md
       - deep.md
       - quadrature.md
       - quadrature_kernel.md
       - gpflow.md
-      - Every family (notebook): notebooks/comparison.md
       - Quadrature (notebook): notebooks/quadrature.md
   - I have a table:
       - tables.md
@@ -57,6 +57,7 @@ nav:
       - Deep neurons: benchmarks/deep.md
       - Raw tables: benchmarks/tables.md
       - Networks: benchmarks/networks.md
+      - Predictions: benchmarks/predictions.md
       - Large data: benchmarks/streaming.md
       - Quadrature: benchmarks/quadrature.md
   - Project:

@@ -11,6 +11,7 @@ from .inducing_variables.neurons import NeuronFeatures
 from .inducing_variables.nystrom import nystrom_residual
 from .inducing_variables.waves import QuadratureFeatures
 from .inputs import as_days
+from .likelihoods import Ordinal
 from .networks import from_network, kernel_from_layer, kernel_ridge, neurons_from_layer, to_network
 from .streaming import (
     BudgetWarning,
@@ -31,6 +32,7 @@ __all__ = [
     "ConcatenatedFeatures",
     "History",
     "NeuronFeatures",
+    "Ordinal",
     "QuadratureFeatures",
     "SphericalHarmonicFeatures",
     "Statistics",

@@ -12,9 +12,12 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 from gpflow.base import MeanAndVariance
+from gpflow.likelihoods.utils import inv_probit
 
 from .batches import in_batches
 from .parameters import fixed
+
+FAR = np.float64(1e9)  # In standard deviations.
 
 
 def _normal_mixture() -> tuple[Any, Any]:
@@ -190,3 +193,29 @@ class Counts(gpflow.likelihoods.Poisson):
     def _variational_expectations(self, X: Any, Fmu: Any, Fvar: Any, Y: Any) -> tf.Tensor:
         # Skips the closed form that holds for Poisson counts alone.
         return super(gpflow.likelihoods.Poisson, self)._variational_expectations(X, Fmu, Fvar, Y)
+
+
+class Ordinal(gpflow.likelihoods.Ordinal):
+    """GPflow's likelihood for ordered labels, which gives NaN on TensorFlow 2.21, made to work.
+
+    Label k means that f plus noise of sd `sigma` lies in the kth bin. GPflow ends the outer bins at
+    infinity, where that TensorFlow's erf is NaN.
+
+    :param bin_edges: the K − 1 rising values of f between the labels 0 to K − 1.
+    """
+
+    def __init__(self, bin_edges: Any) -> None:
+        super().__init__(np.asarray(bin_edges, float))
+
+    def _scaled_edges(self) -> tf.Tensor:
+        return tf.concat([[-FAR], self.bin_edges / self.sigma, [FAR]], 0)
+
+    def _scalar_log_prob(self, X: Any, F: Any, Y: Any) -> tf.Tensor:
+        low, high = (tf.gather(self._scaled_edges(), tf.cast(Y, tf.int32) + k) for k in (0, 1))
+        return tf.math.log(
+            inv_probit(high - F / self.sigma) - inv_probit(low - F / self.sigma) + 1e-6
+        )
+
+    def _make_phi(self, F: Any) -> tf.Tensor:
+        below = inv_probit(self._scaled_edges() - tf.reshape(F, [-1, 1]) / self.sigma)
+        return below[:, 1:] - below[:, :-1]

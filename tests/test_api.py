@@ -12,7 +12,7 @@ import gpflow_nnfeatures.sklearn
 from gpflow_nnfeatures.diagnostics import Diagnosis
 from gpflow_nnfeatures.kernels.fourier.basis import FourierBasis
 from gpflow_nnfeatures.models import FittedSVGP
-from gpflow_nnfeatures.networks.export import FeatureNetwork, NeuronNetwork
+from gpflow_nnfeatures.networks.export import ExactNetwork, FeatureNetwork, NeuronNetwork
 from gpflow_nnfeatures.networks.hidden_layer import ImportedLayer
 from gpflow_nnfeatures.streaming.svgp.terms import TermPosterior
 
@@ -21,6 +21,7 @@ MODULES = [nnf, nnf.kernels, nnf.activations, nnf.quadrature, nnf.plotting, nnf.
 EXPORTED = {name: getattr(module, name) for module in MODULES for name in module.__all__}
 RETURNED = [
     Diagnosis,
+    ExactNetwork,
     FeatureNetwork,
     FittedSVGP,
     FourierBasis,

@@ -1,3 +1,4 @@
+import gpflow
 import mpmath
 import numpy as np
 import pytest
@@ -5,6 +6,7 @@ import tensorflow as tf
 from scipy import stats
 from scipy.special import softmax
 
+import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.likelihoods import BoundedCategorical, Categorical, Counts, Logistic, Probit
 
 CASES = [(m, v) for m in (-300, -45, -3, 0.4, 20) for v in (1e-8, 0.3, 0.4, 4, 50, 800)]
@@ -91,3 +93,26 @@ def test_the_probit_is_right_far_into_both_tails():
     np.testing.assert_allclose(
         Probit().predict_mean_and_var(X, F, X + 3)[0], stats.norm.cdf(F / 2), atol=1e-300
     )
+
+
+def test_ordinal_labels_have_the_normal_probabilities_of_their_bins():
+    likelihood, F = nnf.Ordinal([-1, 0.5]), np.array([[-2.0], [0.2], [1.5]])
+    likelihood.sigma.assign(0.7)
+    true = np.diff(stats.norm.cdf([-np.inf, -1, 0.5, np.inf], F, 0.7))
+    for label in range(3):
+        found = np.exp(likelihood.log_prob(F, F, label + 0 * F))
+        np.testing.assert_allclose(found, true[:, label], atol=2e-3)  # GPflow's probit has a floor.
+    np.testing.assert_allclose(likelihood.conditional_mean(F, F)[:, 0], true @ range(3), atol=5e-3)
+
+
+@pytest.mark.slow
+def test_fit_learns_ordinal_labels_or_names_the_likelihood_that_can():
+    X = np.linspace(-2, 2, 200)[:, None]
+    Y, edges = np.digitize(X, [-1, 0.5]), np.array([-1.0, 1.0])
+    for kind in (gpflow.likelihoods.Ordinal, nnf.Ordinal):
+        model = gpflow.models.SVGP(gpflow.kernels.Matern32(), kind(edges), X[::25].copy())
+        if np.isnan(model.elbo((X, 1.0 * Y))):
+            with pytest.raises(ValueError, match=r"Use gpflow_nnfeatures\.Ordinal"):
+                nnf.fit(model, (X, Y))
+    nnf.fit(model, (X, Y), steps=150)
+    assert np.mean(np.round(model.predict_y(X)[0]) == Y) > 0.95

@@ -50,6 +50,22 @@ def test_files_of_other_defaults_fail_loudly_without_the_upgrade_step(defaults):
         gpflow.utilities.multiple_assign(model, dict(np.load(folder / "parameters.npz")))
 
 
+def test_kinked_neurons_of_the_lowest_degree_need_the_upgrade_step(tmp_path):
+    def build(seed, **options):
+        kernel = nnf.kernels.ZonalMatern(2)
+        features = nnf.NeuronFeatures.from_data(stored.X, kernel, 5, "relu", seed, **options)
+        return gpflow.models.SGPR((stored.X, stored.Y), kernel, features)
+
+    old, new = (build(seed, max_degree="lowest") for seed in (0, 1))
+    path = tf.train.Checkpoint(model=old).write(str(tmp_path / "old"))
+    with pytest.raises(ValueError, match="incompatible tensor with shape"):
+        tf.train.Checkpoint(model=build(1)).read(path)
+    with pytest.raises(ValueError, match="shape"):
+        gpflow.utilities.multiple_assign(build(1), gpflow.utilities.read_values(old))
+    tf.train.Checkpoint(model=new).read(path).assert_consumed()
+    assert new.elbo() == old.elbo()
+
+
 def test_a_checkpoint_with_a_part_for_each_summand_needs_the_upgrade_step_too(tmp_path):
     def checkpoint(seed, **options):
         kernel = gpflow.kernels.RBF() + gpflow.kernels.Linear()

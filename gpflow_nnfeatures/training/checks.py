@@ -100,6 +100,12 @@ def _are_indices(values: Array, count: float) -> Array:
 def _check_targets(likelihood: Any, Y: Array, outputs: int, name: str) -> None:
     kind = type(likelihood).__name__
     is_switched = isinstance(likelihood, stock.SwitchedLikelihood)
+    is_ordinal = stock.Ordinal in map(type, getattr(likelihood, "likelihoods", [likelihood]))
+    if is_ordinal and np.isnan(tf.math.erf(np.full(16, np.inf))).any():
+        raise ValueError(
+            "GPflow's Ordinal gives NaN with this TensorFlow, whose erf fails at infinity. Use "
+            "gpflow_nnfeatures.Ordinal(bin_edges), which is the same likelihood."
+        )
     if likelihood.latent_dim not in (None, outputs):
         raise ValueError(
             f"{kind} needs {likelihood.latent_dim} latent functions, and the model has {outputs}. "
