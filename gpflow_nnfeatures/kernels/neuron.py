@@ -36,10 +36,10 @@ class NeuronKernel(TrainingRange, FiniteRankKernel, ScaledKernel):
 
         k(x, x′) = variance · [(2/M) Σₘ σ(wₘ·x + bₘ) σ(wₘ·x′ + bₘ) + Σⱼ rⱼ(x) rⱼ(x′)]
 
-    where rⱼ is how far column j lies outside its training range, as in `DeepKernel`. `from_data`
-    draws the neurons, and `kernel_from_layer` takes those of a trained network. The features are
-    `NeuronFeatures.from_data(X, kernel, kernel.rank)`. Train with `fit`, whose held-out rows keep
-    the neurons from overfitting.
+    where rⱼ is how far column j lies outside its training range, times a slope that grows with the
+    neurons' weights on that column. `from_data` draws the neurons, and `kernel_from_layer` takes
+    those of a trained network. The features are `NeuronFeatures.from_data(X, kernel, kernel.rank)`.
+    Train with `fit`, whose held-out rows keep the neurons from overfitting.
 
     The Parameters `W` and `b` act on whitened columns, and have N(0, 1) priors. `lengthscales` is
     in each column's standard deviations. `layer` gives the weights in X's own units.
@@ -155,6 +155,11 @@ class NeuronKernel(TrainingRange, FiniteRankKernel, ScaledKernel):
         values *= tf.cast(self.height, precision)
         diagonal = tf.cast(tf.reduce_sum(tf.square(values), 0), tf.float64) + self._growth(X)
         return values, self._with_nugget(diagonal, full_cov=False)
+
+    def outside(self, X: tf.Tensor) -> tf.Tensor:
+        # Neurons go on at their last slope, of which a far row is as unsure as the prior was.
+        own = 2 * tf.reduce_mean(tf.square(self._weights()), 0)
+        return super().outside(X) * tf.sqrt(1 + own / tf.square(self.slopes))
 
     def _growth(self, X: tf.Tensor) -> tf.Tensor:
         return self.variance * tf.reduce_sum(tf.square(self.outside(X)), -1)

@@ -105,7 +105,7 @@ def test_it_is_honest_on_few_rows_with_idle_columns_and_far_from_them(activation
     targets = unit * (np.sin(2 * rows[:, :1]) + 0.3 * rng.standard_normal((len(rows), 1)))
     kernel = NeuronKernel.from_data(rows[:300], 64, activation, seed=0)
     model = gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features_of(rows, kernel))
-    nnf.fit(model, (rows[:300], targets[:300]), progress=False)
+    nnf.fit(model, (rows[:300], targets[:300]), steps=600)
     mean, variance = map(np.asarray, model.predict_y(rows[300:]))
     errors = mean - targets[300:]
     near, far = np.split(errors**2 < 1.96**2 * variance, 2)
