@@ -58,9 +58,10 @@ def test_every_family_learns_and_its_model_gives_its_scores_in_the_users_units()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unit", [1e-4, 1e7])
-def test_units_shift_the_nlpd_and_change_nothing_else(unit):
-    plain, scaled = (compared(X, u * Y, families=["points"]).nlpd["points"] for u in (1, unit))
+@pytest.mark.parametrize("unit, likelihood", [(1e-4, None), (1e7, likelihoods.StudentT())])
+def test_units_shift_the_nlpd_and_change_nothing_else(unit, likelihood):
+    results = (compared(X, u * Y, families="points", likelihood=likelihood) for u in (1, unit))
+    plain, scaled = (result.nlpd["points"] for result in results)
     assert scaled - np.log(unit) == pytest.approx(plain, abs=0.05)
 
 

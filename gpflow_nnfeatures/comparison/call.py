@@ -63,6 +63,8 @@ def compare(
     for name, value, kind in (("kernel", kernel, Kernel), ("likelihood", likelihood, Likelihood)):
         if value is not None and not isinstance(value, kind):
             raise TypeError(f"{name} must be an instance of GPflow's {kind.__name__}: {value!r}.")
+    if isinstance(kernel, gpflow.kernels.MultioutputKernel):
+        raise TypeError("Give compare a single-output kernel, which the columns of Y will share.")
     check_count(num_inducing, "num_inducing", 1, MAX_FEATURES)
     check_seconds(seconds)
     problem = Problem(data, test, likelihood, kernel, seed)

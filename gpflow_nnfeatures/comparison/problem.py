@@ -3,6 +3,7 @@
 Each model reads X as the user has it, and predicts in Y's own units.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -138,8 +139,13 @@ class Problem:
         Y, likelihood = self.train[1], gpflow.utilities.deepcopy(self.likelihood)
         variance, mean = self.spread**2, None
         if likelihood is None:
-            likelihood = likelihoods.Gaussian(variance / 10, variance_lower_bound=variance / 1e6)
+            likelihood = likelihoods.Gaussian(variance, variance_lower_bound=variance / 1e6)
         if self.is_regression:
+            for name, start in (("variance", variance / 10), ("scale", self.spread / 3)):
+                noise: Any = getattr(likelihood, name, None)
+                if getattr(noise, "trainable", False):
+                    with suppress(tf.errors.InvalidArgumentError):  # It may be below a bound.
+                        noise.assign(np.full(noise.shape, start))
             mean = gpflow.functions.Constant(Y.mean(0))
             gpflow.set_trainable(mean, False)
             scale_kernel(kernel, variance / np.mean(kernel(self.sample, full_cov=False)))
