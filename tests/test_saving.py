@@ -79,19 +79,6 @@ def test_fitted_objects_of_every_release_still_open(version, name):
         np.testing.assert_allclose(stored_fits.outputs(opened, name), expected, rtol, 1e-9)
 
 
-def test_a_checkpoint_without_gaps_restores_the_rest_and_matches_after_the_upgrade_step(tmp_path):
-    def without_gaps(kernel):
-        return nnf.kernels.QuadratureKernel(kernel.kernel, kernel.basis)
-
-    old, new = without_gaps(stored_fits.with_gaps().kernel), stored_fits.with_gaps().kernel
-    old.kernel.variance.assign(3.0)
-    path = tf.train.Checkpoint(old).write(str(tmp_path / "old"))
-    tf.train.Checkpoint(new).read(path)
-    np.testing.assert_allclose(new(stored_fits.X), old(stored_fits.X), atol=1e-12)
-    tf.train.Checkpoint(new := without_gaps(new)).read(path).assert_consumed()
-    np.testing.assert_array_equal(new(stored_fits.X_NEW), old(stored_fits.X_NEW))
-
-
 def deep_kernel(num_rows, seed):
     return nnf.kernels.DeepKernel.from_data(regression_data(num_rows, 2)[0], seed, units=4)
 

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from functools import partial
 
 import gpflow
 import numpy as np
@@ -20,6 +21,7 @@ from gpflow.kernels import (
     White,
 )
 
+from gpflow_nnfeatures import fit
 from gpflow_nnfeatures.inducing_variables.finite_rank import FiniteRankFeatures
 from gpflow_nnfeatures.kernels.anova import SparseANOVA
 from gpflow_nnfeatures.kernels.fourier.fitted_nodes import BudgetWarning
@@ -278,38 +280,116 @@ def with_a_gap(rng, count):
     return x + 2 * (x > 4)
 
 
-@pytest.mark.usefixtures("no_shape_checks")
-@pytest.mark.parametrize(
-    ("kind", "scale"), [(Matern12, 2.0), (Matern32, 0.5), (SquaredExponential, 0.2)]
-)
-@pytest.mark.filterwarnings("ignore::gpflow_nnfeatures.BudgetWarning")
-def test_too_few_features_are_not_too_sure_in_a_gap(kind, scale):
-    """Without the window between the rows, the errors there are eight deviations and more."""
+def draws_around_a_gap(exact):
+    """Twenty functions at 3,000 rows, and in the gap between those."""
     rng, grid = np.random.default_rng(0), np.linspace(0, 10, 1000)[:, None]
-    x, gap, exact = with_a_gap(rng, 3000), grid[400:600], kind(1.0, scale)
+    x = with_a_gap(rng, 3000)
     draws = np.linalg.cholesky(exact(grid) + 1e-8 * np.eye(1000)) @ rng.normal(size=(1000, 20))
     Y = np.transpose([np.interp(x[:, 0], grid[:, 0], f) for f in draws.T])
-    kernel = QuadratureKernel.from_data(x, exact, 24, seed=0)
+    return (x, Y), (grid[400:600], draws[400:600])
+
+
+def score(model, X, Y):
+    mean, variance = model.predict_y(X)
+    return np.sqrt(np.mean((mean - Y) ** 2 / variance))
+
+
+ROUGH = pytest.mark.parametrize(
+    ("kind", "scale"), [(Matern12, 2.0), (Matern32, 0.5), (SquaredExponential, 0.2)]
+)
+
+
+@pytest.mark.usefixtures("no_shape_checks")
+@ROUGH
+@pytest.mark.filterwarnings("ignore::gpflow_nnfeatures.BudgetWarning")
+def test_too_few_features_are_not_too_sure_in_a_gap(kind, scale):
+    """Without the prior for the detail, the errors there are eight deviations and more."""
+    (x, Y), gap = draws_around_a_gap(kind(1.0, scale))
+    kernel = QuadratureKernel.from_data(x, kind(1.0, scale), 24, seed=0)
     Phi = kernel.feature_map(x).numpy()
-    np.testing.assert_allclose(np.sum(Phi**2, 1), 1)  # So the bound is still tight on the rows.
     noise = np.mean((Y - Phi @ np.linalg.lstsq(Phi, Y, None)[0]) ** 2)
     model = gpflow.models.SGPR(
         (x, Y), kernel, FiniteRankFeatures(kernel.rank), noise_variance=noise
     )
-    mean, variance = model.predict_y(gap)
-    assert 0.7 < np.sqrt(np.mean((mean - draws[400:600]) ** 2 / variance)) < 1.4
-    K, Phi = kernel(grid[::5]).numpy(), kernel.feature_map(grid[::5]).numpy()
-    assert np.linalg.eigvalsh(K - Phi @ Phi.T).min() > -1e-10
+    assert 0.7 < score(model, *gap) < 1.4
 
 
-def test_enough_features_bridge_a_gap_and_a_checkpoint_keeps_the_gaps(tmp_path):
-    x, grid = with_a_gap(np.random.default_rng(0), 2000), np.linspace(0.1, 9.9, 50)[:, None]
-    kernel, other = (
-        QuadratureKernel.from_data(A, SquaredExponential(), 41, "equispaced") for A in (x, x**2 / 9)
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_shape_checks")
+@ROUGH
+@pytest.mark.filterwarnings("ignore::gpflow_nnfeatures.BudgetWarning")
+def test_training_with_too_few_features_keeps_the_variance_and_the_gap_sane(kind, scale):
+    """Without that prior, the variance runs into the thousands."""
+    (x, Y), (gap, truth) = draws_around_a_gap(kind(1.0, scale))
+    kernel = QuadratureKernel.from_data(x, kind(), 24, seed=0)
+    model = gpflow.models.SVGP(
+        kernel, gpflow.likelihoods.Gaussian(), FiniteRankFeatures(kernel.rank), num_latent_gps=20
     )
+    fit(model, (x, Y))
+    assert kernel.kernel.variance.numpy() < 30
+    assert np.sqrt(np.mean((model.predict_f(gap)[0] - truth) ** 2)) < 1.5
+    assert 0.4 < score(model, gap, truth) < 1.4
+
+
+@pytest.fixture(scope="module")
+def ring():
+    """More rows than features, around a hole."""
+    rows = np.random.default_rng(0).uniform(-2, 2, (700, 3))
+    return rows[np.sum(rows[:, :2] ** 2, 1) > 1.5]
+
+
+def mixed_terms():
+    line = Linear(active_dims=[1]) * Matern52(active_dims=[2])
+    return SparseANOVA([[0], [0, 1]], Matern32()) + line + periodic() + White(0.1)
+
+
+@pytest.fixture(scope="module")
+def detailed(ring):
+    return QuadratureKernel.from_data(ring, mixed_terms(), 120, "equispaced", seed=0)
+
+
+def test_the_detail_brings_a_rough_kernel_nearer_to_the_exact_one(ring):
+    exact = Matern32(active_dims=[0, 1])
+    kernel = QuadratureKernel.from_data(ring, exact, 100, "equispaced", seed=0)
+    plain = QuadratureKernel(exact, kernel.basis)
+    assert np.std(kernel(ring) - exact(ring)) < 0.7 * np.std(plain(ring) - exact(ring))
+
+
+def test_with_detail_the_bound_is_valid_everywhere_and_tight_on_the_rows(ring, detailed):
+    rows = np.vstack([ring[:40], MIXED, 0.1 * MIXED])
+    K, features = detailed(rows).numpy(), detailed.feature_map(rows).numpy()
+    np.testing.assert_allclose(np.diag(K), mixed_terms()(rows, full_cov=False))
+    assert np.linalg.eigvalsh(K - features @ features.T).min() > 0.1 - 1e-9  # White's variance.
+    np.testing.assert_allclose(detailed(rows[None], rows[:5])[0, 5:], K[5:, :5], atol=1e-9)
+    features = detailed.feature_map(ring).numpy()
+    np.testing.assert_allclose(
+        detailed(ring) - features @ features.T, 0.1 * np.eye(len(ring)), atol=1e-9
+    )
+
+
+def test_enough_features_bridge_a_gap():
+    x, grid = with_a_gap(np.random.default_rng(0), 2000), np.linspace(0.1, 9.9, 50)[:, None]
+    kernel = QuadratureKernel.from_data(x, SquaredExponential(), 41, "equispaced")
     np.testing.assert_allclose(kernel(grid), SquaredExponential()(grid), atol=1e-6)
-    kernel.kernel.lengthscales.assign(0.1)
-    assert np.sum(kernel.feature_map(grid)[25] ** 2) < 0.01
-    tf.train.Checkpoint(other).read(tf.train.Checkpoint(kernel).write(str(tmp_path / "weights")))
-    compiled = tf.function(other.K, [tf.TensorSpec([None, 1], tf.float64)], jit_compile=True)
-    np.testing.assert_allclose(compiled(grid), kernel(grid), atol=1e-9)
+
+
+@pytest.mark.slow
+def test_a_checkpoint_brings_its_own_detail_or_none(ring, detailed, tmp_path):
+    def value_and_gradients(kernel, rows):
+        with tf.GradientTape() as tape:
+            tape.watch(rows)
+            loss = tf.reduce_sum(kernel(rows) ** 2)
+        found = tape.gradient(loss, [rows, *kernel.trainable_variables])
+        return tf.concat([[loss], *(tf.reshape(each, [-1]) for each in found)], 0)
+
+    other = QuadratureKernel.from_data(1.1 * ring, mixed_terms(), 120, "equispaced", seed=1)
+    rows, signature = tf.constant(MIXED), [tf.TensorSpec([None, 3], tf.float64)]
+    for saved in (detailed, QuadratureKernel(mixed_terms(), detailed.basis)):
+        path = tf.train.Checkpoint(saved).write(str(tmp_path / "weights"))
+        tf.train.Checkpoint(other).read(path).assert_consumed()
+        compiled = tf.function(partial(value_and_gradients, other), signature, jit_compile=True)
+        expected = value_and_gradients(saved, rows)
+        assert np.isfinite(expected).all()
+        np.testing.assert_allclose(compiled(rows), expected, 1e-6, 1e-6)
+        for clone in (gpflow.utilities.freeze(other), pickle.loads(pickle.dumps(other))):
+            np.testing.assert_allclose(clone(rows), saved(rows), atol=1e-9)

@@ -10,7 +10,7 @@ data. A window m(x) is therefore 1 around the data and falls to 0 further out, a
 
 That is positive definite, has the variance of k everywhere, and is k itself far away. Its features
 m·z are orthonormal. Only the columns of stationary factors have a window: cycles and monomials are
-right everywhere.
+right everywhere. Between the rows, `detail` keeps too few features from being too sure.
 """
 
 from dataclasses import replace
@@ -26,12 +26,12 @@ from ...inputs import Names, Seed, as_matrix, column_names, dates_as_days
 from ...parameters import fixed
 from ...polynomials.profiles import TINY, safe_sqrt
 from ...quadrature.fitting import check_rule
-from ...tensors import inner, outer, require_float64
+from ...tensors import inner, outer, require_float64, with_shape
 from ..anova import Index, SparseANOVA
 from ..base import FiniteRankKernel
 from .basis import FourierBasis, monomials
+from .detail import Parts, detail_table, with_detail
 from .fitted_nodes import fitted_basis
-from .gaps import HARMLESS, Gaps
 from .structure import Structure
 
 
@@ -57,7 +57,7 @@ class QuadratureKernel(FiniteRankKernel):
     _dates: tuple[int, ...] = ()
     _zones: tuple[str, ...] = ()
     harmonics: Any = None
-    gaps: Gaps | None = None
+    _has_detail = False
 
     def __init__(self, kernel: Kernel, basis: FourierBasis, name: str | None = None) -> None:
         super().__init__(len(basis.lower), name=name)
@@ -82,7 +82,7 @@ class QuadratureKernel(FiniteRankKernel):
     ) -> "QuadratureKernel":
         """Features that match `kernel` over the box that holds X, and a little beyond.
 
-        :param X: all columns that the model will get. Dates count in days, as by `as_days`.
+        :param X: the training rows, with all their columns. Dates count in days, as by `as_days`.
         :param kernel: any sum of products of stationary, Periodic, Cosine, Linear and Constant
             kernels, or of a SparseANOVA, with or without White. It is copied. The nodes suit its
             present lengthscales, so start them near what you expect.
@@ -102,8 +102,12 @@ class QuadratureKernel(FiniteRankKernel):
         basis = replace(basis, names=column_names(X), dates=tuple(zones), zones=clocks)
         result = cls(gpflow.utilities.deepcopy(kernel), basis)
         result.rules = rules
-        if len(rows) > HARMLESS * result.rank:
-            result.gaps = Gaps(structure, rows, result.rank)
+        # Only rows that outnumber the features can pin down their weights in a gap.
+        if len(rows) > result.rank and (table := detail_table(basis, rules, rows, rng)).any():
+            # It shares a Parameter of open width, so an earlier checkpoint restores as it was.
+            shape, result._has_detail = [len(table), None], True
+            values = np.c_[result.squares.numpy(), table]
+            result.squares = gpflow.Parameter(values, trainable=False, shape=shape)
         return result
 
     @property
@@ -140,21 +144,20 @@ class QuadratureKernel(FiniteRankKernel):
 
     def _log_weights(self, structure: Structure) -> tf.Tensor:
         dims = tf.reshape(self.dims, [self.nodes.shape[0], -1])
-        arguments = tf.cast(self.terms, tf.int32), tf.convert_to_tensor(self.squares), dims
+        squares = with_shape(self.squares[:, : structure.num_columns], self.nodes.shape)
+        arguments = tf.cast(self.terms, tf.int32), squares, dims
         return structure.log_weights(
             structure.scales.values(), self.log_volumes, *arguments, self.harmonics
         )
 
     def _window(self, structure: Structure, X: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """m and r, as [..., T]. They are 1 and 0 in the box, and 0 and 1 past a term's margin."""
+        """m and r², as [..., T]. They are 1 and 0 in the box, and 0 and 1 past a term's margin."""
         excess = tf.nn.relu(tf.maximum(self.lower - X, X - self.upper))
         # The rows say nothing of a constant column, so along it f decorrelates as under the prior.
         is_constant = tf.cast(tf.equal(self.lower, self.upper), tf.float64)
-        values, terms = structure.scales.values(), tf.cast(self.terms, tf.int32)
+        values = structure.scales.values()
         inverses = structure.inverse_squares(values) * is_constant
         kept = structure.correlations(values, tf.tensordot(excess**2, inverses, [[-1], [-1]]))
-        if self.gaps is not None:
-            kept *= self.gaps.window(structure, X, self._log_weights(structure), terms)
         excess /= 1 + 3 * is_constant  # That has done the work by the time the window falls.
         excess = tf.minimum(excess, tf.reduce_max(tf.abs(self.margins), 0))
         # The high power keeps the window level for half the margin. Older models lack that.
@@ -162,39 +165,50 @@ class QuadratureKernel(FiniteRankKernel):
         weights = tf.math.reciprocal_no_nan(tf.abs(self.margins) ** power)
         insideness = tf.nn.relu(1 - tf.tensordot(excess**power, weights, [[-1], [1]])) ** 2
         m = tf.sin(np.pi / 2 * insideness)
-        rest = tf.sin(np.pi / 2 * (1 - insideness)) ** 2 + m**2 * (1 - kept**2)
-        return m * kept, safe_sqrt(rest, TINY)
+        return m * kept, tf.sin(np.pi / 2 * (1 - insideness)) ** 2 + m**2 * (1 - kept**2)
 
     def _centred(self, X: tf.Tensor) -> tf.Tensor:
         return X - (self.lower + self.upper) / 2
 
     def feature_map(self, X: tf.Tensor) -> tf.Tensor:
-        return self._features(self.structure(), X)
+        return self._parts(self.structure(), X).features
 
-    def _features(self, structure: Structure, X: tf.Tensor) -> tf.Tensor:
-        X = tf.convert_to_tensor(X)
+    def _parts(self, structure: Structure, X: tf.Tensor) -> Parts:
+        X, origins = tf.convert_to_tensor(X), self._num_origins
         frequencies = self.nodes * tf.cast(self.lower < self.upper, tf.float64)
-        window = self._window(structure, X)[0] * _monomials(structure, X)
-        amplitudes = tf.gather(window, tf.cast(self.terms, tf.int32), axis=-1)
-        amplitudes *= tf.exp(self._log_weights(structure) / 2)
         if structure.cycles:
             frequencies += self.harmonics @ structure.fundamentals(structure.periods.values())
         angles = tf.tensordot(self._centred(X), frequencies, [[-1], [1]])
-        sines = amplitudes[..., self._num_origins :] * tf.sin(angles[..., self._num_origins :])
-        return tf.concat([amplitudes * tf.cos(angles), sines], -1)
+        sinusoids = tf.concat([tf.cos(angles), tf.sin(angles[..., origins:])], -1)
+        of_nodes = tf.cast(self.terms, tf.int32), self._log_weights(structure)
+        terms, log_weights = (tf.concat([each, each[origins:]], 0) for each in of_nodes)
+        m, rest = self._window(structure, X)
+        if not self._has_detail:
+            heights = tf.gather(m * _monomials(structure, X), terms, axis=-1)
+            return Parts(sinusoids * heights * tf.exp(log_weights / 2), sinusoids[..., :0], rest)
+        log_variances = structure.log_variances(tf.math.log(structure.scales.values()))
+        log_shares = log_weights - tf.gather(log_variances, terms)
+        table = self.squares[:, structure.num_columns :]
+        parts = with_detail(sinusoids, log_shares, terms, m * _deviations(structure, X), table)
+        return parts._replace(exact=rest + m**2 * parts.exact)
 
     def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
-        structure = self.structure()
-        features = [None if A is None else self._features(structure, A) for A in (X, X2)]
-        white = [k(X, X2) for k in structure.white]
-        return tf.add_n([inner(*features), *self._remainders(structure, X, X2), *white])
-
-    def _remainders(self, structure: Structure, X: tf.Tensor, X2: Any) -> list[tf.Tensor]:
-        """Σ r r′ k over the terms of each product that has a window."""
-        heights = [
-            self._window(structure, A)[1] * _deviations(structure, A)
-            for A in ([X] if X2 is None else [X, X2])
+        structure, sides = self.structure(), [X] if X2 is None else [X, X2]
+        features, remainders, shares = zip(*(self._parts(structure, A) for A in sides), strict=True)
+        finite = [
+            inner(each[0], None if X2 is None else each[1]) for each in (features, remainders)
         ]
+        heights = [
+            safe_sqrt(share, TINY) * _deviations(structure, A)
+            for share, A in zip(shares, sides, strict=True)
+        ]
+        white = [k(X, X2) for k in structure.white]
+        return tf.add_n([*finite, *self._exact(structure, heights, X, X2), *white])
+
+    def _exact(
+        self, structure: Structure, heights: list[tf.Tensor], X: tf.Tensor, X2: Any
+    ) -> list[tf.Tensor]:
+        """Σ r r′ k over the terms of each product that has a window."""
         X, X2 = self._centred(X), None if X2 is None else self._centred(X2)
 
         def weight(index: Index) -> tf.Tensor:
