@@ -16,15 +16,17 @@ def has_duplicates(X: Array, Y: Array, counts: Array | None = None) -> bool:
     """Whether more rows show that they were copied than show that they were measured again.
 
     A repeated row was copied if its x comes with no other y, and its y with no other x. An x that
-    comes with several y was measured again. Each row stands for `counts` equal ones.
+    comes with several y was measured again. So may a table of several rows have been, without
+    noise, each time that its typical row recurs. Each row stands for `counts` equal ones.
     """
     _, first, row = np.unique(row_hashes(X, Y), return_index=True, return_inverse=True)
     is_repeated = (counts := np.bincount(row, counts)) > 1
-    if not is_repeated.any() or is_grid(counts):
+    if not is_repeated.any():
         return False
     ys_of_x, xs_of_y = (_occurrences(row_hashes(side[first])) for side in (X, Y))
     copied = np.sum(is_repeated & (ys_of_x == 1) & (xs_of_y == 1))
-    return bool(copied > np.sum(1 / ys_of_x[ys_of_x > 1]).round())
+    tables = max(np.median(counts) - 1, 0) if len(counts) > 1 else 0
+    return bool(copied > np.sum(1 / ys_of_x[ys_of_x > 1]).round() + tables)
 
 
 def is_grid(counts: Array) -> bool:
