@@ -109,6 +109,16 @@ def test_moments_give_the_products_of_the_definition(spacings, count, way, is_gr
     assert_products_of_the_definition(basis, rows)
 
 
+def test_the_pixels_of_a_map_give_the_products_of_the_definition():
+    X = np.random.default_rng(0).integers([90, 170], size=(ROWS, 2)) / 20
+    box = {"lower": X.min(0), "upper": X.max(0), "margins": np.ones((1, 2))}
+    basis = basis_of_terms([lattice(np.array([0.7, 0.3]), 150)], [np.zeros(150)], **box)
+    rows = Rows(X, X, *np.ones((2, ROWS)))
+    assert grid_products(basis, X, rows.weights, X)
+    assert not tabulate(basis, rows)[0]
+    assert_products_of_the_definition(basis, rows)
+
+
 def test_slopes_on_one_column_give_the_products_of_the_definition():
     X, nodes = np.random.default_rng(0).uniform(-3, 4, (ROWS, 1)), np.arange(9.0)[:, None]
     box = {"lower": X.min(0), "upper": X.max(0), "margins": np.ones((2, 1))}

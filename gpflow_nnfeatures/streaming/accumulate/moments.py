@@ -14,6 +14,7 @@ from scipy.fft import dctn
 from ...inputs import Array
 from ...kernels.fourier.basis import FourierBasis
 from .sinusoids import BLOCK_SIZE
+from .tables import column_coding
 
 # In entries of ΦᵀΦ: the cost of a row in one cell of a grid, and that of all the work on the grid.
 CELL_COST, GRID_COST = 4, 2000
@@ -69,14 +70,16 @@ def grid_products(
     x = (X - basis.centre).T
     phases = (basis.fundamentals @ x + np.pi) % (2 * np.pi) - np.pi
     x = np.vstack([x, phases])[axes] / radii[axes, None]
-    index = tuple(
-        inverse.reshape(pair.shape)[:, place][:, :, place]
-        for pair, (_, inverse), place in zip(pairs, found, places, strict=True)
-    )
-    plus, minus = _sums(x, weights[None] / 2, frequencies)[0][index]
+    index = 0  # In the flat table of sums, for the sum and for the difference of each two nodes.
+    for pair, (first, inverse), place in zip(pairs, found, places, strict=True):
+        index = index * len(first) + inverse.reshape(pair.shape).take(place, 2).take(place, 1)
+    plus, minus = _sums(x, weights[None] / 2, frequencies).take(index)
     linear, sines = _sums(x, columns.T, levels).T[places[::-1]], slice(basis.num_origins, None)
-    mixed = (plus - minus).imag[:, sines]
-    gram = np.block([[(minus + plus).real, mixed], [mixed.T, (minus - plus).real[sines, sines]]])
+    gram, count = np.empty((len(basis.feature_nodes),) * 2), len(plus)
+    np.add(minus.real, plus.real, out=gram[:count, :count])
+    np.subtract(plus.imag[:, sines], minus.imag[:, sines], out=gram[:count, count:])
+    np.add(plus.imag[sines], minus.imag[sines], out=gram[count:, :count])
+    np.subtract(minus.real[sines, sines], plus.real[sines, sines], out=gram[count:, count:])
     return gram, np.vstack([linear.real, linear.imag[sines]])
 
 
@@ -105,6 +108,15 @@ def _on_grid(moments: Array) -> Array:
 
 def _moments(x: Array, weights: Array, sizes: Any) -> Array:
     """[K, *sizes]: Σ w·Tᵢ(x₁)·Tⱼ(x₂)…, for x [axes, N] and weights [K, N]."""
+    codings = list(filter(None, map(column_coding, x)))
+    shape = [len(coding.examples) for coding in codings]
+    if len(shape) == len(x) and np.prod(shape, dtype=float) < 16 * x.shape[1]:
+        # The pixels of a map are summed along one axis at a time.
+        cells = np.ravel_multi_index([coding.codes for coding in codings], shape)
+        moments = np.array([np.bincount(cells, w, np.prod(shape)).reshape(shape) for w in weights])
+        for axis, coding, size in zip(x, codings, sizes, strict=True):
+            moments = np.tensordot(moments, _chebyshev(axis[coding.examples], size), (1, 1))
+        return moments
     moments = np.zeros((len(weights) * np.prod(sizes[:-1]), sizes[-1]))
     length = max(BLOCK_SIZE // sum(moments.shape), 64)
     for start in range(0, x.shape[1], length):

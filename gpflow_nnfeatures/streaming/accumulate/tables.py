@@ -102,14 +102,14 @@ def _coding(rows: Rows, columns: tuple[int, ...]) -> Coding | None:
     """Of the combinations of values in these columns, unless those are too many."""
     if columns and columns not in rows.codings:
         if len(columns) == 1:
-            rows.codings[columns] = _column_coding(rows.X[:, columns[0]])
+            rows.codings[columns] = column_coding(rows.X[:, columns[0]])
         else:
             first = _coding(rows, columns[:-1])
             rows.codings[columns] = first and _joint_coding(first, _coding(rows, columns[-1:]))
     return rows.codings.get(columns)
 
 
-def _column_coding(x: Array) -> Coding | None:
+def column_coding(x: Array) -> Coding | None:
     """Equal cells find the distinct values ten times faster than a sort would."""
     offsets = x - x.min()
     offsets *= CELLS / max(offsets.max(), 1e-300)
