@@ -6,8 +6,8 @@ not depend on their number.
 
     read → choose the basis on a sample → accumulate → solve → svgp
 
-Each stage is a folder, and `fit` runs them. The choice rehearses nothing: its hyperparameters are
-where the solve starts. Other likelihoods than the Gaussian repeat the sums with weights.
+Each stage is a folder, and `fit` runs them. The choice hands on its hyperparameters, as the start
+of the solve. Other likelihoods than the Gaussian repeat the sums with weights.
 """
 
 from ..kernels.fourier.fitted_nodes import BudgetWarning

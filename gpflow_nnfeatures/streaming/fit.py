@@ -98,9 +98,9 @@ def fit_streaming(
     report_missed_detail(belief.sites.basis, missed)
     belief = converged(ascent, belief, source, survey, max_passes)
     sites, prior = replace(belief.sites, target_names=survey.columns.Y), ascent.prior
-    fit, untempered, *_ = solve(sites, prior, belief.fit.theta, ascent.limits)
-    check_weakest_features(sites, untempered, prior.structure)
-    return model_of(sites, prior, [fit], observations.fitted(belief.scale), observations.support)
+    check_weakest_features(sites, solution := solve(sites, prior, belief.fit.theta, ascent.limits))
+    likelihood = observations.fitted(belief.scale)
+    return model_of(sites, prior, [solution.fit], likelihood, observations.support)
 
 
 @one_thread(NUMPYS_BLAS)
@@ -184,7 +184,7 @@ def _gaussian_model(statistics: Statistics, prior: Prior, noise_limits: Array) -
     for output in range(outputs):
         own = statistics.output(output)
         solutions.append(solve_sums(own, prior.with_noise(least[output], most[output])))
-        check_weakest_features(own, solutions[-1].untempered, prior.structure)
+        check_weakest_features(own, solutions[-1])
     noises = np.clip([each.noise for each in solutions], np.exp(least), np.exp(most))
     # The default bound of 1e-6 would be too high for targets in small units.
     likelihood = Gaussian(np.squeeze(noises), variance_lower_bound=0.0)

@@ -23,6 +23,7 @@ from gpflow_nnfeatures.kernels.anova import SparseANOVA
 from gpflow_nnfeatures.kernels.fourier.kernel import QuadratureKernel
 from gpflow_nnfeatures.models import FittedSVGP
 from gpflow_nnfeatures.streaming import BudgetWarning, collect_statistics, fit_streaming
+from gpflow_nnfeatures.streaming.read.columns import StreamReader
 from gpflow_nnfeatures.streaming.solve.evidence import Evidence
 from gpflow_nnfeatures.streaming.solve.prior import Prior
 from gpflow_nnfeatures.threads import BLAS, NUMPYS_BLAS, one_thread
@@ -287,6 +288,14 @@ def test_the_budget_goes_to_the_term_that_needs_it():
     assert np.mean(basis.terms == 3) > 0.6
 
 
+def test_a_column_of_few_values_leaves_the_budget_to_the_others():
+    x, y = wave(12)
+    levels = np.random.default_rng(1).integers(8, size=x.shape)
+    data = np.hstack([levels, x]), y + np.cos(levels**2)
+    basis = collect_statistics(data, SparseANOVA([[0], [1]], Matern32()), 300).basis
+    assert np.mean(basis.terms == 0) < 0.15
+
+
 def test_a_small_budget_is_reported_with_a_figure():
     finding = r"15 features .* at least 9\d% .* columns \[0\]"
     with pytest.warns(BudgetWarning, match=finding) as caught:
@@ -404,13 +413,13 @@ def test_draws_have_the_predicted_spread_in_any_units(scale):
 
 
 def test_many_rows_are_predicted_a_batch_at_a_time(model, monkeypatch):
-    lengths, feature_map = [], QuadratureKernel.feature_map
+    lengths, inputs = [], StreamReader.inputs
 
-    def recorded(kernel, X):
+    def recorded(reader, X, *arguments, **keywords):
         lengths.append(len(X))
-        return feature_map(kernel, X)
+        return inputs(reader, X, *arguments, **keywords)
 
-    monkeypatch.setattr(QuadratureKernel, "feature_map", recorded)
+    monkeypatch.setattr(StreamReader, "inputs", recorded)
     found = model.predict_y(np.tile(X_TEST, (1400, 1)))
     assert max(lengths) < 20_000
     np.testing.assert_allclose(np.array(found)[:, -30:], model.predict_y(X_TEST), atol=1e-12)

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from gpflow.covariances import Kuf
 from gpflow.kernels import RBF, Matern12, Matern32, Matern52
+from gpflow.likelihoods import Poisson
 from gpflow.optimizers import NaturalGradient
 
 import gpflow_nnfeatures as nnf
+from gpflow_nnfeatures.streaming.solve.passes import Ascent
 from gpflow_nnfeatures.streaming.solve.tempering import Tempering
 
 pytestmark = pytest.mark.filterwarnings("ignore::gpflow_nnfeatures.BudgetWarning")
@@ -55,11 +57,12 @@ def exact_precision(model, X):
     return features / noise, np.eye(len(features)) + features @ features.T / noise
 
 
-def test_one_natural_gradient_step_gives_back_the_exact_posterior():
+@pytest.mark.parametrize(("count", "num_features"), [(5000, 24), (500, 60)])
+def test_one_natural_gradient_step_gives_back_the_exact_posterior(count, num_features):
     rng = np.random.default_rng(0)
-    X = rng.uniform(0, 10, (5000, 1))
+    X = rng.uniform(0, 10, (count, 1))
     data = X, rng.normal(random_walk(rng)(X), NOISE)
-    model = nnf.fit_streaming(data, Matern12(), 24)
+    model = nnf.fit_streaming(data, Matern12(), num_features)
     features, precision = exact_precision(model, X)
     exact = np.linalg.solve(precision, features @ (data[1] - model.mean_function(X)))
     assert np.abs(model.q_mu - exact).max() > 0.01
@@ -110,6 +113,21 @@ def test_a_random_walk_is_forecast_about_as_well_as_by_its_last_value(num_featur
         squares += np.mean([(mean - future) ** 2, (past[-1] - future) ** 2, variance], 1)
         assert model.kernel.kernel.variance.numpy() < 10 * past.var()
     assert squares[0] < 2 * min(squares[1:])
+
+
+def test_the_passes_keep_the_variance_of_rough_counts_in_bounds(monkeypatch):
+    variances, step = [], Ascent._step
+
+    def recorded(ascent, *arguments):
+        belief, rate = step(ascent, *arguments)
+        variances.extend(np.exp(ascent.prior.structure.log_variances(belief.fit.theta)))
+        return belief, rate
+
+    monkeypatch.setattr(Ascent, "_step", recorded)
+    rng, x = np.random.default_rng(0), np.linspace(0, 10, 30_000)
+    f = random_walk(rng)(x)
+    nnf.fit_streaming((x, rng.poisson(np.exp(8 + f))), Matern12(), 32, likelihood=Poisson())
+    assert max(variances) < 100 * f.var()  # Untempered, it reaches 2,000 times that.
 
 
 def test_tight_clumps_that_need_huge_weights_keep_their_fit():

@@ -38,6 +38,7 @@ def allocate(
     num_features: int,
     ratios: Array,
     unresolved: float = np.inf,
+    steps: Array | None = None,
 ) -> list[Lattice]:
     """The nodes of each term, with at most `num_features` features in all.
 
@@ -47,6 +48,7 @@ def allocate(
     :param num_features: the budget.
     :param ratios: [T], each term's variance over that of the noise.
     :param unresolved: the most variance that the nodes can be leaving out, in the same unit.
+    :param steps: the least distance between two values on each axis, if it is known.
     """
     least = np.array([term.least_features for term in terms])
     num_waves = (num_features - least.sum()) // 2
@@ -61,6 +63,8 @@ def allocate(
         lattice = lattice_for(terms[t], values, extent, gap, 2 * num_waves + least[t])
         masses = lattice.masses
         worths = ratios[t] / 2 * masses
+        if steps is not None:  # Above the Nyquist frequency, a node only repeats one below.
+            worths[np.any(np.abs(lattice.points) * steps[lattice.axes] > np.pi, 1)] /= 1000
         beyond = ratios[t] / 2 * np.clip(1 - masses.sum(), 0, len(masses) * masses[-1])
         # Halfway across the gap, a forecast is as near to the other edge as to its own.
         factors = terms[t].stationary

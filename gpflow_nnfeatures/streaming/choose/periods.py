@@ -16,7 +16,7 @@ from ..accumulate.design import Design
 from ..accumulate.statistics import Statistics
 from ..read.survey import Survey
 from ..solve.evidence import posterior
-from ..solve.maximum import search_space, solve
+from ..solve.maximum import ROUGH, search_space, solve
 from ..solve.prior import Prior, log_limits
 from .search import Search, Trial
 
@@ -75,7 +75,7 @@ def _refined(survey: Survey, prior: Prior, budget: int, place: int, limits: Arra
     bounds = np.clip([-2 * step, 2 * step], *(ends - peak))
     best = peak + minimize_scalar(loss, bounds=bounds, options={"xatol": 1e-5 * step}).x
     refined, kept = (
-        solve(sums, prior, fit.theta, search_space(sums, prior)[1:], 0.3).log_evidence
+        solve(sums, prior, fit.theta, search_space(sums, prior)[1:], 0.3, ROUGH).log_evidence
         for sums, fit in [(statistics_at(best), trial.fit), (given.statistics, given.fit)]
     )
     return faster(best) if refined > kept + CONVINCING else prior

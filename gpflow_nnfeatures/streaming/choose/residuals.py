@@ -13,12 +13,10 @@ from scipy.spatial import KDTree
 from ...inputs import Array
 from ...kernels.fourier.basis import FourierBasis
 from ...kernels.fourier.fitted_nodes import BudgetWarning
-from ...kernels.fourier.structure import Structure
 from ..accumulate.statistics import Statistics
 from ..read.rows import Rows
 from ..read.survey import Survey
-from ..solve.evidence import Fit
-from ..solve.tempering import Tempering
+from ..solve.maximum import Solution
 
 NEGLIGIBLE = 1e-4  # An error that is this small a share of the variance of y is worth no warning.
 
@@ -88,13 +86,10 @@ def report_missed_detail(basis: FourierBasis, missed: MissedDetail | None) -> No
         )
 
 
-def check_weakest_features(statistics: Statistics, fit: Fit, structure: Structure) -> None:
+def check_weakest_features(statistics: Statistics, solution: Solution) -> None:
     """If the nodes suit the learned lengthscales, those of least weight have nothing left to do."""
-    if fit.noise <= NEGLIGIBLE * statistics.squares.mean() / statistics.count:
-        return
-    tempering = Tempering(statistics, structure)
-    rise = tempering.factors(fit) @ tempering.ranks / 5 / statistics.count
-    if rise > 0.05 + 3 / statistics.count:
+    is_exact = solution.fit.noise <= NEGLIGIBLE * statistics.squares.mean() / statistics.count
+    if not is_exact and (rise := solution.rise) > 0.05 + 3 / statistics.count:
         _warn(
             statistics.basis,
             f"at the learned lengthscales, the squared error would be {rise:.0%} higher without "

@@ -15,14 +15,13 @@ from ..accumulate.design import Design
 from ..accumulate.statistics import Statistics
 from ..read.survey import Survey
 from ..solve.evidence import NOISE_FLOOR, Fit, posterior
-from ..solve.maximum import search_space, solve
+from ..solve.maximum import ROUGH, search_space, solve
 from ..solve.prior import Prior
 from .residuals import MissedDetail, Walk, missed_detail, walks_through
 
 MAX_ROUNDS = 4
 WORTHWHILE = 0.03  # The gain, in nats per row, for which a round earns another.
 QUICK = 4e-4  # The gain, in nats per row, at which a fit to the sample may stop.
-STRONG = 1e3  # Of a term's variance over the noise.
 UNSEEN_DETAIL = 0.03  # The share of the noise that may be signal, when residuals show none.
 
 
@@ -58,6 +57,8 @@ class Search:
         # Periodic measures its lengthscale along π·x/period, so a cycle is π long.
         extents = np.r_[survey.extent, np.full(len(structure.cycles), np.pi)]
         self.varying = structure.has_lengthscale & (extents > 0)
+        steps = [np.diff(np.unique(x)).min(initial=np.ptp(x)) for x in rows.X.T]
+        self.steps = np.r_[steps, np.zeros(len(structure.cycles))]
         self.terms, self.axes = np.nonzero(self.varying)
         self.lengthscales = structure.lengthscales[self.varying]
         self.log_extents = np.log(extents[self.axes])
@@ -87,7 +88,8 @@ class Search:
         ratios = self.ratios(theta) * novelty
         ratios += 30 / survey.rows.counts.sum()  # All rows may reveal what the sample cannot.
         budget, unresolved = budget or self.num_features, UNSEEN_DETAIL + 2 * detail
-        lattices = allocate(structure.terms, values, survey.extent, budget, ratios, unresolved)
+        terms, extent = structure.terms, survey.extent
+        lattices = allocate(terms, values, extent, budget, ratios, unresolved, self.steps)
         scales = values[structure.lengthscales] * structure.has_lengthscale
         none = np.zeros(scales.shape[1])
         pairs = zip(lattices, scales, strict=True)
@@ -95,7 +97,7 @@ class Search:
         gaps = np.array([each.on_all_axes(each.gaps, none) for each in lattices])
         margins, gaps = margins[:, : len(survey.lower)], gaps[:, : len(survey.lower)]
         # Later rows may overshoot the first, so the box takes a little of the gap.
-        slack = np.minimum(np.where(gaps > 0, gaps, np.inf).min(0) / 6, survey.extent / 10)
+        slack = np.minimum(np.where(gaps > 0, gaps, np.inf).min(0) / 6, extent / 10)
         return basis_of_terms(
             [each.on_all_axes(each.points, none) for each in lattices],
             [each.log_volumes for each in lattices],
@@ -118,7 +120,9 @@ class Search:
         design = Design(basis or self.basis_for(theta), self.survey.rows)
         statistics, prior = Statistics.of_design(design), self.prior._replace(given=theta)
         space, tolerance = search_space(statistics, prior), max(0.3, QUICK * len(design.rows))
-        found = solve(statistics, prior, space[0] if is_cold else theta, space[1:], tolerance)
+        found = solve(
+            statistics, prior, space[0] if is_cold else theta, space[1:], tolerance, ROUGH
+        )
         score = found.log_evidence / len(design.rows) / len(statistics.mean)
         score -= np.log(found.noise / found.fit.noise) / 2  # Detail that f lacks is no gain.
         return Trial(theta, design, statistics, found.fit, score)
@@ -174,9 +178,6 @@ class Search:
         """On the nodes that the last fit asks for, or on others if those do not find its detail."""
         theta, missed, novelty = last.fit.theta, self.missed(last), self.novelty(last)
         trial = self.attempt(theta, self.basis_for(theta, missed.share if missed else 0, novelty))
-        if missed and self.ratios(theta).max() > STRONG:
-            # The signal may itself be what is missed, as it wraps around a narrow gap.
-            trial = best_of(trial, self.attempt(theta, self.basis_for(theta, 0, novelty)))
         if not missed or trial.score > last.score + WORTHWHILE:
             return trial
         # No fit asks for frequencies that it has never seen, so make a θ that does.

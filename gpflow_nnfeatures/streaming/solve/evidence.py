@@ -1,6 +1,6 @@
 """The exact evidence of a quadrature kernel from statistics, and its maximum.
 
-With weights a, noise variance s and B = I + √a ΦᵀΦ √a / s = LLᵀ, the features' posterior has
+With weights a, noise variance s and B = I + √a ΦᵀΦ √a / s, the features' posterior has
 covariance B⁻¹ and mean μ = B⁻¹b, where b = √a Φᵀy / s. Then
 
     log p(y) = −½ (N log 2πs + log|B| + yᵀy/s − bᵀμ)
@@ -34,8 +34,8 @@ class Posterior(NamedTuple):
     log_evidence: float
     mean: Array
     """μ, as [M, P]."""
-    inverse_factor: Array
-    """L⁻¹."""
+    root: Array
+    """The lower Cholesky factor of B⁻¹."""
     variances: Array
     """The diagonal of B⁻¹."""
     misfit: float
@@ -43,9 +43,9 @@ class Posterior(NamedTuple):
 
     def rise_without(self, is_dropped: Array) -> float:
         """How much the squared errors would rise without some features, over the noise."""
-        basis, upper = np.linalg.qr(self.inverse_factor[:, is_dropped])
+        upper = np.linalg.qr((own := self.root[is_dropped]).T, mode="r")
         scores = linalg.solve_triangular(upper, self.mean[is_dropped], trans="T")
-        mean = self.mean - self.inverse_factor.T @ (basis @ scores)
+        mean = self.mean - self.root @ (own.T @ linalg.solve_triangular(upper, scores))
         return np.sum(scores**2) - np.sum(mean**2 - self.mean**2)
 
 
@@ -54,18 +54,19 @@ def posterior(statistics: Statistics, log_weights: Array, noise: float) -> Poste
     ratios = log_weights - np.log(noise)
     # Vanishing weights become exact zeros, since subnormal numbers slow LAPACK many times over.
     roots = np.where(ratios > -100, np.exp(ratios / 2), 0)
-    B = statistics.gram * roots
-    B *= roots[:, None]
+    # In reverse order, B's factor inverts to that of B⁻¹, without squaring the condition number.
+    B = statistics.gram[::-1, ::-1] * roots[::-1]
+    B *= roots[::-1, None]
     B[np.diag_indices_from(B)] += 1
     factor = linalg.cholesky(B.T, lower=True, overwrite_a=True, check_finite=False)
     log_determinant = 2 * np.log(np.diag(factor)).sum()
-    inverse = _inverted(factor)
-    whitened = inverse @ (roots[:, None] * statistics.projections) / np.sqrt(noise)
+    root = _inverted(factor).T[::-1, ::-1].copy()
+    whitened = root.T @ (roots[:, None] * statistics.projections) / np.sqrt(noise)
     misfit = statistics.squares.sum() / noise - np.sum(whitened**2)
     complexity = statistics.count * np.log(2 * np.pi * noise) + log_determinant
     log_evidence = -0.5 * (len(statistics.mean) * complexity + misfit)
-    variances = np.einsum("ij,ij->j", inverse, inverse)
-    return Posterior(log_evidence, inverse.T @ whitened, inverse, variances, misfit)
+    variances = np.einsum("ij,ij->i", root, root)
+    return Posterior(log_evidence, root @ whitened, root, variances, misfit)
 
 
 def _inverted(lower: Array) -> Array:
@@ -93,6 +94,9 @@ class Fit(NamedTuple):
     def coefficients(self) -> Array:
         """The posterior mean as weights of Φ, [M, P]."""
         return np.exp(self.log_weights / 2)[:, None] * self.posterior.mean
+
+    def gain_over(self, other: "Fit") -> float:
+        return self.posterior.log_evidence - other.posterior.log_evidence
 
 
 class Evidence:
@@ -125,7 +129,7 @@ class Evidence:
         information = cross + cross.T + fit.misfit * np.outer(scaling, scaling)
         for mean in fit.mean.T:
             moved = mean[:, None] * slopes
-            whitened = fit.inverse_factor @ moved
+            whitened = fit.root.T @ moved
             information += moved.T @ moved - whitened.T @ whitened
         return Fit(theta, log_weights, noise, fit, gradient / 2, information / 2)
 
@@ -143,7 +147,7 @@ class Evidence:
             trial = fit
             with suppress(np.linalg.LinAlgError):  # Sites of negative precision allow only some θ.
                 trial = self(np.clip(fit.theta + step, lower, upper))
-            gain = trial.posterior.log_evidence - fit.posterior.log_evidence
+            gain = trial.gain_over(fit)
             reach = min(2 * reach, 8) if gain > promise / 4 else min(reach, np.abs(step).max()) / 3
             fit = trial if gain > 0 else fit
         return fit

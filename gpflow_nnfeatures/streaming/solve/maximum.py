@@ -10,8 +10,9 @@ from .evidence import TOLERANCE, Evidence, Fit
 from .prior import Prior
 from .tempering import Tempering
 
-MAX_ROUNDS = 3
-SLACK = 10  # τ is set anew once it is off by this factor. Less than that hardly moves a forecast.
+# τ is set anew in each round in which it is off by more than this factor. A trial fit only proposes
+# nodes and a start, for which its order of magnitude is enough.
+FINE, ROUGH = (1, 2, 2), (10, 10, 10)
 
 
 class Solution(NamedTuple):
@@ -20,39 +21,54 @@ class Solution(NamedTuple):
     untempered: Fit
     """At the same θ."""
     log_evidence: float
+    factors: Array
+    """The τ that was used."""
     noise: float
     """Of a new row. It includes the detail that tempering has kept out of f."""
+    rise: float
+    """In the squared error of a row without the weakest fifth of the features, over the noise."""
 
 
 def solve(
-    statistics: Statistics, prior: Prior, theta: Array, limits: Array, tolerance: float = TOLERANCE
+    statistics: Statistics,
+    prior: Prior,
+    theta: Array,
+    limits: Array,
+    tolerance: float = TOLERANCE,
+    slacks: tuple[int, ...] = FINE,
 ) -> Solution:
-    """Climb from θ. τ depends on it weakly, so the two are set in turn, from τ = 1."""
+    """Climb from θ, to within `tolerance` nats. τ depends on θ weakly, so they are set in turn."""
     evidence = plain = Evidence(statistics, prior)
-    tempering = Tempering(statistics, prior.structure)
+    tempering, outputs = Tempering(statistics, prior.structure), len(statistics.mean)
     fit, log_determinant = evidence(np.clip(theta, *limits)), 0.0
     # Lower the noise first. While it is too high, it hides the detail that keeps ℓ short.
     for _ in range(3):
-        ratio = fit.posterior.misfit / (statistics.count * len(statistics.mean))
+        ratio = fit.posterior.misfit / (statistics.count * outputs)
         if ratio < 0.8 and fit.theta[-1] > limits[0, -1]:
             theta = np.r_[fit.theta[:-1], fit.theta[-1] + np.log(max(ratio, 1e-6))]
             fit = evidence(np.clip(theta, *limits))
-    used, untempered = np.ones(len(tempering.members)), fit
-    most = statistics.count / len(statistics.gram)
-    for done in range(MAX_ROUNDS):
-        factors = np.clip(tempering.factors(untempered), 1, most) if most > SLACK else used
-        if np.any(np.abs(np.log(factors / used)) > np.log(SLACK)):
-            tempered, log_determinant = tempering(used := factors)
-            evidence = Evidence(tempered, prior)
-            fit = evidence(fit.theta)
+    used, untempered, factors = np.ones(len(tempering.members)), fit, tempering.factors(fit)
+    for done, slack in enumerate(slacks):
+        wanted = np.clip(factors, 1, max(statistics.count / len(statistics.gram), 1))
+        if np.any(np.abs(np.log(wanted / used)) > np.log(slack)):
+            tempered, log_determinant = tempering(used := wanted)
+            fit = (evidence := Evidence(tempered, prior))(fit.theta)
         elif done:
             break
         fit = evidence.climb(fit, limits, tolerance)
-        untempered = fit if evidence is plain else plain(fit.theta)
+        if fit.theta is not untempered.theta:
+            untempered = fit if evidence is plain else plain(fit.theta)
+            factors = tempering.factors(untempered)
+    # White noise is the simpler model, so each τ must pay for itself, as in the BIC.
+    price = outputs * log_determinant + np.sum(used > 1) * np.log(statistics.count)
+    if fit.gain_over(untempered) < price / 2:
+        fit = untempered = plain.climb(untempered, limits, tolerance)
+        evidence, log_determinant, used = plain, 0.0, np.ones_like(used)
     left = _squared_errors(statistics, fit) - _squared_errors(evidence.statistics, fit)
-    log_evidence = fit.posterior.log_evidence - len(statistics.mean) * log_determinant / 2
-    noise = fit.noise + max(left, 0) / statistics.count / len(statistics.mean)
-    return Solution(fit, untempered, log_evidence, noise)
+    log_evidence = fit.posterior.log_evidence - outputs * log_determinant / 2
+    noise = fit.noise + max(left, 0) / statistics.count / outputs
+    rise = factors @ tempering.ranks / 5 / statistics.count
+    return Solution(fit, untempered, log_evidence, used, noise, rise)
 
 
 def _squared_errors(statistics: Statistics, fit: Fit) -> float:

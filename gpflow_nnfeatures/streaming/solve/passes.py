@@ -7,7 +7,8 @@ likelihood has a slope g and a precision λ there, as would a Gaussian observati
 
 Such stand-ins are called sites. Their exact posterior is one natural-gradient step of size 1 from
 q(u), and where that step is zero, their evidence has the ELBO's gradient in θ. So each pass sums
-the sites, and θ then climbs their evidence. A step that lowers the ELBO is shortened.
+the sites, and θ then climbs their evidence, tempered as a Gaussian fit's would be. A step that
+lowers the ELBO is shortened.
 """
 
 from collections.abc import Callable
@@ -17,7 +18,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dlauum
 
 from ...inputs import Array
 from ...kernels.fourier.basis import FourierBasis
@@ -26,9 +26,10 @@ from ..accumulate.statistics import Statistics
 from ..read.chunks import Chunk, Source
 from ..read.survey import Survey
 from .evidence import Evidence, Fit
-from .maximum import search_space
+from .maximum import search_space, solve
 from .observations import Observations
 from .prior import Prior
+from .tempering import Tempering
 
 # Nats that the next step must promise. It is taken in any case, and gains most of what is left.
 TOLERANCE, TIGHT_TOLERANCE = 0.5, 1e-8
@@ -43,10 +44,14 @@ class Belief(NamedTuple):
     sites: Statistics
     fit: Fit
     scale: float
+    factors: Array | None = None
+    """τ, once a step has measured it. It is then held, so that the passes have one aim."""
+    gain: float = 0.0
+    """What its step in θ gained under tempering, beyond the change in the ELBO."""
 
     @property
     def log_determinant(self) -> float:
-        return -2 * np.log(np.diag(self.fit.posterior.inverse_factor)).sum()
+        return -2 * np.log(np.diag(self.fit.posterior.root)).sum()
 
     @property
     def kl(self) -> float:
@@ -68,10 +73,8 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, belief: Belief) -> "Moments":
         fit, sites = belief.fit, belief.sites
-        lower = np.tril(dlauum(fit.posterior.inverse_factor, lower=True)[0])
-        roots = np.exp(np.maximum(fit.log_weights, -300) / 2)
-        covariance = (lower + np.tril(lower, -1).T) * roots * roots[:, None]
-        return cls(sites.basis, sites.mean, fit.coefficients, covariance, belief.scale)
+        root = np.exp(np.maximum(fit.log_weights, -300) / 2)[:, None] * fit.posterior.root
+        return cls(sites.basis, sites.mean, fit.coefficients, root @ root.T, belief.scale)
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +140,7 @@ class Ascent(NamedTuple):
             if not left or hope < tolerance:
                 break
             there = sweep(moved := Moments.of(proposal))
-            gain = there.totals[0] - proposal.kl - (here.totals[0] - belief.kl)
+            gain = there.totals[0] - proposal.kl + proposal.gain - (here.totals[0] - belief.kl)
             quality = gain / promise / (rate * (2 - rate))
             if np.any(proposal.fit.theta != belief.fit.theta):
                 reach = min(1.5 * reach, MAX_MOVE) if quality > 0.3 else reach / 3
@@ -162,15 +165,12 @@ class Ascent(NamedTuple):
 
     def _step(self, belief: Belief, here: Sweep, rate: float, reach: float) -> tuple[Belief, float]:
         """Part of the way to the new sites: `rate`, or less if they leave no covariance."""
-        theta = belief.fit.theta
         for part in rate / 2 ** np.arange(MAX_HALVINGS):
             sites = (
                 belief.sites.scaled(1 - part) + here.sites.scaled(part) if part < 1 else here.sites
             )
-            evidence = Evidence(sites := replace(sites, count=here.count), self.prior)
             with suppress(np.linalg.LinAlgError):
-                limits = np.clip([theta - reach, theta + reach], *self.limits)
-                fit, rate = evidence.climb(evidence(theta), limits), part
+                moved, rate = self._solved(belief, replace(sites, count=here.count), reach), part
                 break
         else:
             raise RuntimeError(_failure(np.inf, 0))
@@ -178,7 +178,20 @@ class Ascent(NamedTuple):
         if information := self.observations.scale_information * here.count:
             change = rate * np.clip(here.totals[1] / information, -1, 1)
             scale = np.exp(np.clip(np.log(scale) + change, *self.scale_limits))
-        return Belief(sites, fit, scale), rate
+        return moved._replace(scale=scale), rate
+
+    def _solved(self, belief: Belief, sites: Statistics, reach: float) -> Belief:
+        """θ climbs the tempered evidence. The next sites need f only at the rows, so q is exact."""
+        theta, factors, plain = belief.fit.theta, belief.factors, Evidence(sites, self.prior)
+        limits, before = np.clip([theta - reach, theta + reach], *self.limits), plain(theta)
+        if factors is None:
+            factors = solve(sites, self.prior, theta, limits).factors
+        if np.all(factors == 1) or not reach:
+            return Belief(sites, plain.climb(before, limits), belief.scale, factors)
+        evidence = Evidence(Tempering(sites, self.prior.structure)(factors)[0], self.prior)
+        after = plain((fit := evidence.climb(start := evidence(theta), limits)).theta)
+        gain = fit.gain_over(start) - after.gain_over(before)
+        return Belief(sites, after, belief.scale, factors, gain)
 
     def _promise(
         self, belief: Belief, q: Moments, here: Sweep, proposal: Belief, rate: float
@@ -188,7 +201,7 @@ class Ascent(NamedTuple):
         fit, mean = proposal.fit, q.mean
         best = (projections * fit.coefficients).sum() / fit.noise - proposal.log_determinant
         fitted = mean[:, 0] @ (2 * projections - gram @ mean)[:, 0] - np.vdot(gram, q.covariance)
-        of_q = (best - fitted / fit.noise) / 2 + belief.kl
+        of_q = (best - fitted / fit.noise) / 2 + belief.kl + proposal.gain
         return of_q / rate**2 + np.log(proposal.scale / belief.scale) * here.totals[1] / rate / 2
 
 
@@ -230,7 +243,7 @@ def converged(
         return total
 
     tolerance = TIGHT_TOLERANCE if survey.is_whole else TOLERANCE
-    belief, left = ascent.run(belief, sweep, tolerance, max_passes)
+    belief, left = ascent.run(belief._replace(factors=None), sweep, tolerance, max_passes)
     if not left < TOLERANCE:
         raise RuntimeError(_failure(left, max_passes))
     return belief

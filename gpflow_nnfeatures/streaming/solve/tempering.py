@@ -17,7 +17,6 @@ That is a Gaussian model too, with a marginal likelihood, and it leaves the othe
 """
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -26,12 +25,6 @@ from ...inputs import Array
 from ...kernels.fourier.structure import Structure
 from ..accumulate.statistics import Statistics
 from .evidence import NOISE_FLOOR, Fit
-
-
-class Tempered(NamedTuple):
-    statistics: Statistics
-    log_determinant: float = 0.0
-    """Of the noise's covariance, over that of white noise."""
 
 
 class Tempering:
@@ -44,17 +37,16 @@ class Tempering:
         is_cut = (structure.has_lengthscale & (basis.bandwidths > 0)).any(1)
         self.members = [np.flatnonzero(terms == t) for t in np.flatnonzero(is_cut)]
         self.roots = [np.exp((v - v.max()) / 2) for v in map(self.log_volumes.take, self.members)]
-        blocks = map(self._block, range(len(self.members)))
-        traces, squares = np.reshape([(b.trace(), np.vdot(b, b)) for b in blocks], (-1, 2)).T
+        self.blocks = [
+            statistics.gram[index].take(index, 1) * np.outer(roots, roots)
+            for index, roots in zip(self.members, self.roots, strict=True)
+        ]
+        traces, squares = np.reshape([(b.trace(), np.vdot(b, b)) for b in self.blocks], (-1, 2)).T
         traces = np.maximum(traces, 1e-100)
         self.levels = squares / traces
         """λ for each term: the mean eigenvalue, where each counts in proportion to itself."""
         self.ranks = traces / self.levels
         """How many directions each term spans among the rows."""
-
-    def _block(self, i: int) -> Array:
-        index, roots = self.members[i], self.roots[i]
-        return self.statistics.gram[np.ix_(index, index)] * roots * roots[:, None]
 
     def factors(self, fit: Fit) -> Array:
         """τ for each term that has a highest frequency, unbounded, from an untempered fit."""
@@ -69,20 +61,21 @@ class Tempering:
             found[i] = fit.posterior.rise_without(outer) / rank / fall
         return found
 
-    def __call__(self, factors: Array) -> Tempered:
-        """The sums under that noise, whose covariance is I + ΦUUᵀΦᵀ, by Woodbury's identity."""
+    def __call__(self, factors: Array) -> tuple[Statistics, float]:
+        """The sums under the noise I + ΦUUᵀΦᵀ, by Woodbury's identity, and its log determinant."""
         sums, parts = self.statistics, []
         for i in np.flatnonzero(factors > 1):
             # Rows may crowd. λ and τ are then those of the sparser regions, which hold a quarter.
-            g, vectors = linalg.eigh(self._block(i), driver="evd", check_finite=False)
+            g, vectors = linalg.eigh(self.blocks[i].T, driver="evd", check_finite=False)
             level = min(g[np.argmax(np.cumsum(g) > g.sum() / 4)], self.levels[i])
             excess = (factors[i] - 1) * level / self.levels[i]
-            g = np.maximum(g[g < level], 0)
+            is_kept = (g > 0) & (g < level)  # Sites may have a negative precision.
+            g = g[is_kept]
             variances = excess * (1 - g / level) / (g + NOISE_FLOOR * factors[i] * level)
-            U = self.roots[i][:, None] * vectors[:, : len(g)] * np.sqrt(variances)
+            U = self.roots[i][:, None] * vectors[:, is_kept] * np.sqrt(variances)
             parts.append((self.members[i], U))
         if not parts:
-            return Tempered(sums)
+            return sums, 0.0
         both = np.hstack([sums.gram, sums.projections])
         seen = np.vstack([U.T @ both[index] for index, U in parts])
         inner = np.hstack([seen[:, index] @ U for index, U in parts])
@@ -95,4 +88,4 @@ class Tempering:
             projections=sums.projections - W.T @ c,
             squares=sums.squares - np.sum(c**2, 0),
         )
-        return Tempered(tempered, 2 * np.log(np.diag(factor)).sum())
+        return tempered, 2 * np.log(np.diag(factor)).sum()

@@ -1,14 +1,12 @@
 """The SVGP whose q(u) is the posterior of some sums."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import gpflow
 import numpy as np
 from gpflow.likelihoods import Likelihood
 
 from ...inducing_variables.finite_rank import FiniteRankFeatures, SharedFiniteRankFeatures
-from ...inputs import Array
 from ...kernels.fourier.kernel import QuadratureKernel
 from ...models import FittedSVGP
 from ..accumulate.statistics import Statistics
@@ -36,12 +34,6 @@ def model_of(
         (FiniteRankFeatures if single else SharedFiniteRankFeatures)(len(statistics.gram)),
         mean_function=gpflow.functions.Constant(statistics.mean),
         q_mu=np.hstack([fit.posterior.mean for fit in fits]),
-        q_sqrt=np.stack([_lower_root(fit.posterior.inverse_factor) for fit in fits]),
+        q_sqrt=np.stack([fit.posterior.root for fit in fits]),
         num_data=round(statistics.count),
     )
-
-
-def _lower_root(inverse_factor: Array) -> Array:
-    """By QR, since forming the covariance L⁻ᵀL⁻¹ would square the condition number."""
-    upper: Any = np.linalg.qr(inverse_factor, mode="r")
-    return upper.T * np.sign(np.diag(upper))
