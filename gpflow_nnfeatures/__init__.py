@@ -2,6 +2,7 @@
 
 # Importing `covariances`, `posteriors` and `last_layer` registers our features with GPflow.
 from . import activations, covariances, kernels, last_layer, plotting, posteriors, quadrature
+from .comparison import Comparison, compare
 from .diagnostics import diagnose
 from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.converted import to_neurons
@@ -10,7 +11,8 @@ from .inducing_variables.neurons import NeuronFeatures
 from .inducing_variables.nystrom import nystrom_residual
 from .inducing_variables.waves import QuadratureFeatures
 from .inputs import as_days
-from .networks import from_network, kernel_ridge, neurons_from_layer, to_network
+from .likelihoods import Ordinal
+from .networks import from_network, kernel_from_layer, kernel_ridge, neurons_from_layer, to_network
 from .streaming import (
     BudgetWarning,
     Statistics,
@@ -26,9 +28,11 @@ from . import old_pickles  # noqa: F401  # isort: skip
 
 __all__ = [
     "BudgetWarning",
+    "Comparison",
     "ConcatenatedFeatures",
     "History",
     "NeuronFeatures",
+    "Ordinal",
     "QuadratureFeatures",
     "SphericalHarmonicFeatures",
     "Statistics",
@@ -36,11 +40,13 @@ __all__ = [
     "as_days",
     "choose_subsets",
     "collect_statistics",
+    "compare",
     "covariances",
     "diagnose",
     "fit",
     "fit_streaming",
     "from_network",
+    "kernel_from_layer",
     "kernel_ridge",
     "kernels",
     "last_layer",

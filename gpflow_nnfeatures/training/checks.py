@@ -1,6 +1,7 @@
 """Refuse data that a model cannot take, with the cause, before anything about the model changes."""
 
 import warnings
+from numbers import Real
 from typing import Any
 
 import gpflow
@@ -16,6 +17,11 @@ from ..models import on_matrices
 from ..tensors import require_float64
 from .objectives import OnePass
 from .rows import Batch
+
+
+def check_seconds(seconds: Any) -> None:
+    if not (isinstance(seconds, Real) and 0 < float(seconds) < np.inf):
+        raise ValueError(f"seconds must be a positive number, not {seconds!r}.")
 
 
 def training_rows(model: Any, data: Any, weights: Any) -> tuple[Any, Batch]:
@@ -94,6 +100,12 @@ def _are_indices(values: Array, count: float) -> Array:
 def _check_targets(likelihood: Any, Y: Array, outputs: int, name: str) -> None:
     kind = type(likelihood).__name__
     is_switched = isinstance(likelihood, stock.SwitchedLikelihood)
+    is_ordinal = stock.Ordinal in map(type, getattr(likelihood, "likelihoods", [likelihood]))
+    if is_ordinal and np.isnan(tf.math.erf(np.full(16, np.inf))).any():
+        raise ValueError(
+            "GPflow's Ordinal gives NaN with this TensorFlow, whose erf fails at infinity. Use "
+            "gpflow_nnfeatures.Ordinal(bin_edges), which is the same likelihood."
+        )
     if likelihood.latent_dim not in (None, outputs):
         raise ValueError(
             f"{kind} needs {likelihood.latent_dim} latent functions, and the model has {outputs}. "
