@@ -1,4 +1,4 @@
-"""The estimators for raw tables, at their defaults, beside LightGBM and scikit-learn's models.
+"""The estimators at their defaults, beside LightGBM, CatBoost and scikit-learn's models.
 
 Each run is kept in benchmarks/results/tables, so this can stop and go on.
 """
@@ -64,10 +64,10 @@ def report(results: dict[str, list[Any]], *names: str) -> None:
 
 def main() -> None:
     load = partial(regression_split, parser_with_data(__doc__).parse_args().data)
-    groups = models.ours_and_lightgbm, models.other_regressors
+    groups = models.ours_and_lightgbm, models.with_uncertainty_loss, models.other_regressors
     results = {name: runs(name, load, *groups) for name in (*UCI_SETS, NOISY)}
-    report(results, "nlpd", "rmse", "coverage", "seconds", "sinusoids")
-    groups = models.our_classifier, models.other_classifiers
+    report(results, "nlpd", "rmse", "coverage", "seconds")
+    groups = models.our_classifier_and_lightgbm, models.other_classifiers
     report({name: runs(name, labelled_split, *groups) for name in LABELLED}, "log loss", "seconds")
 
 

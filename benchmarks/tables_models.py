@@ -2,12 +2,17 @@
 
 import time
 import warnings
+from collections.abc import Iterator
+from itertools import chain, takewhile
 from types import SimpleNamespace
 from typing import Any
 
+import catboost
+import gpflow
 import lightgbm
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.base import is_classifier
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -15,6 +20,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor, kernels
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.model_selection import ParameterSampler
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -25,6 +31,17 @@ from gpflow_nnfeatures.networks.noise import HeldOutErrors, fit_noise
 from gpflow_nnfeatures.sklearn import NeuronGPClassifier, NeuronGPRegressor
 
 SMALL = 2000
+LIGHTGBMS = "plain LightGBM", "tuned LightGBM"
+SEARCH = {
+    "num_leaves": [7, 15, 31, 63, 127, 255],
+    "learning_rate": stats.loguniform(0.03, 0.2),
+    "min_child_samples": [2, 5, 10, 20, 50],
+    "colsample_bytree": stats.uniform(0.5, 0.5),
+    "subsample": stats.uniform(0.6, 0.4),
+    "subsample_freq": [1],
+    "reg_lambda": stats.loguniform(0.001, 10),
+    "extra_trees": [False, True],
+}
 warnings.simplefilter("ignore", ConvergenceWarning)
 
 
@@ -49,25 +66,31 @@ def with_constant_variance(model: Any, split: Split) -> dict[str, float]:
     return scores(split.Y_test, model.predict(split.X_test), variance)
 
 
-def boosted(kind: type, split: Split, seed: int) -> tuple[Any, dict[str, float]]:
-    """LightGBM, stopped on the last tenth. On a small table that also picks the size of a leaf."""
-    inner, start, fits = validation_split(split), time.process_time(), []
-    for leaf in (20, 5, 2) if len(split.X) < SMALL else (20,):
-        model = kind(
-            num_leaves=63,
-            learning_rate=0.05,
-            n_estimators=5000,
-            min_child_samples=leaf,
-            n_jobs=1,
-            random_state=seed,
-            verbose=-1,
-        )
+def boosted(split: Split, seed: int, budget: float, is_label: bool) -> Iterator[tuple[Any, Any]]:
+    """The plain LightGBM, and then the best of a random search that goes on until `budget`.
+
+    The last tenth of the rows stops each fit and chooses among them. On a small table, it also
+    picks the plain one's size of a leaf. A fit that starts within the budget may finish.
+    """
+    inner, start = validation_split(split), time.process_time()
+    kind = lightgbm.LGBMClassifier if is_label else lightgbm.LGBMRegressor
+    usual = {"num_leaves": 63, "learning_rate": 0.05, "n_estimators": 5000, "n_jobs": 1}
+
+    def fitted(settings: dict[str, Any]) -> Any:
+        model = kind(**(usual | settings), random_state=seed, verbose=-1)
         stop = lightgbm.early_stopping(50, verbose=False)
-        fits.append(
-            model.fit(*inner[:2], eval_X=inner.X_test, eval_y=inner.Y_test, callbacks=[stop])
-        )
-    best = min(fits, key=lambda model: min(model.best_score_["valid_0"].values()))
-    return best, {"seconds": time.process_time() - start}
+        return model.fit(*inner[:2], eval_X=inner.X_test, eval_y=inner.Y_test, callbacks=[stop])
+
+    def best(models: Any) -> tuple[Any, dict[str, float]]:
+        model = min(models, key=lambda model: min(model.best_score_["valid_0"].values()))
+        return model, {"seconds": time.process_time() - start}
+
+    leaves = (20, 5, 2) if len(split.X) < SMALL else (20,)
+    yield (plain := best(fitted({"min_child_samples": leaf}) for leaf in leaves))
+    start = time.process_time() - plain[1]["seconds"]
+    trials = ParameterSampler(SEARCH, 10_000, random_state=seed)
+    in_time = takewhile(lambda _: time.process_time() - start < budget, trials)
+    yield best(chain(plain[:1], map(fitted, in_time)))
 
 
 def with_our_head(model: Any, ours: NeuronGPRegressor, split: Split) -> dict[str, float]:
@@ -78,7 +101,8 @@ def with_our_head(model: Any, ours: NeuronGPRegressor, split: Split) -> dict[str
 
     def rows(X: Any, y: Any) -> HeldOutErrors:
         Z, mean = ours.encoder_.transform(X), model.predict(X)
-        units = ours.model_.mean_function.last_sums(Z)[0] if ours.held_out_losses_ else Z
+        is_deep = isinstance(ours.model_, gpflow.models.SVGP)
+        units = ours.model_.likelihood.variance.network.last_sums(Z)[0] if is_deep else Z
         return HeldOutErrors(np.c_[units, mean], (y - mean)[:, None], np.ones(len(y)))
 
     inner, test = validation_split(split), rows(split.X_test, split.Y_test)
@@ -91,12 +115,27 @@ def with_our_head(model: Any, ours: NeuronGPRegressor, split: Split) -> dict[str
 def ours_and_lightgbm(split: Split, seed: int) -> dict[str, Any]:
     ours = NeuronGPRegressor(seed, progress=False)
     results: dict[str, Any] = {"ours": tested(ours, split)}
-    losses = ours.held_out_losses_
-    results["ours"]["sinusoids"] = bool(losses) and losses["sinusoids"] < losses["plain"]
-    model, seconds = boosted(lightgbm.LGBMRegressor, split, seed)
-    results["LightGBM"] = seconds | with_constant_variance(model, split)
-    results["LightGBM, our head"] = with_our_head(model, ours, split)
-    return results
+    fits = boosted(split, seed, results["ours"]["seconds"], False)
+    for name, (model, seconds) in zip(LIGHTGBMS, fits, strict=True):
+        results[name] = seconds | with_constant_variance(model, split)
+    return results | {"tuned, our head": with_our_head(model, ours, split)}
+
+
+def with_uncertainty_loss(split: Split, seed: int) -> dict[str, Any]:
+    inner, start = validation_split(split), time.process_time()
+    model = catboost.CatBoostRegressor(
+        iterations=3000,
+        learning_rate=0.08,
+        loss_function="RMSEWithUncertainty",
+        early_stopping_rounds=100,
+        random_seed=seed,
+        thread_count=1,
+        verbose=False,
+        allow_writing_files=False,
+    )
+    model.fit(*inner[:2], eval_set=tuple(inner[2:]))
+    seconds = {"seconds": time.process_time() - start}
+    return {"CatBoost": seconds | scores(split.Y_test, *model.predict(split.X_test).T)}
 
 
 def _boosting(kind: type, seed: int) -> Any:
@@ -131,13 +170,16 @@ def other_regressors(split: Split, seed: int) -> dict[str, Any]:
     return results
 
 
-def our_classifier(split: Split, seed: int) -> dict[str, Any]:
-    return {"ours": tested(NeuronGPClassifier(seed, progress=False), split)}
+def our_classifier_and_lightgbm(split: Split, seed: int) -> dict[str, Any]:
+    results = {"ours": tested(NeuronGPClassifier(seed, progress=False), split)}
+    fits = boosted(split, seed, results["ours"]["seconds"], True)
+    for name, (model, seconds) in zip(LIGHTGBMS, fits, strict=True):
+        loss = log_loss(split.Y_test, model.predict_proba(split.X_test))
+        results[name] = seconds | {"log loss": loss}
+    return results
 
 
 def other_classifiers(split: Split, seed: int) -> dict[str, Any]:
-    model, seconds = boosted(lightgbm.LGBMClassifier, split, seed)
-    loss = log_loss(split.Y_test, model.predict_proba(split.X_test))
     models = {
         "HistGradientBoosting": _boosting(HistGradientBoostingClassifier, seed),
         "MLP": _scaled(_perceptron(MLPClassifier, split, seed)),
@@ -146,5 +188,4 @@ def other_classifiers(split: Split, seed: int) -> dict[str, Any]:
     if len(split.X) < SMALL and pd.Series(split.Y).nunique() == 2:
         kernel = kernels.ConstantKernel() * kernels.RBF(split.X.shape[1] ** 0.5)
         models["exact GP"] = _scaled(GaussianProcessClassifier(kernel))
-    results = {name: tested(model, split) for name, model in models.items()}
-    return {"LightGBM": seconds | {"log loss": loss}} | results
+    return {name: tested(model, split) for name, model in models.items()}

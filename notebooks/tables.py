@@ -27,7 +27,7 @@ print(pd.DataFrame({"type": flights.dtypes, "holes": flights.isna().sum()}))
 # ## Five lines
 #
 # Flights that never arrived have no target, and two columns would give the answer away. Nothing
-# else needs doing. The fit takes a few minutes.
+# else needs doing. The fit takes under a minute.
 
 # %%
 arrived = flights.dropna(subset="arr_delay").drop(columns=["arr_time", "air_time"])
@@ -35,6 +35,12 @@ y = arrived.pop("arr_delay")
 X, X_new, y, y_new = train_test_split(arrived, y, test_size=0.1, random_state=0)
 model = NeuronGPRegressor(random_state=0).fit(X, y)
 mean, sd = model.predict(X_new, return_std=True)
+
+# %% [markdown]
+# The summary says how each column was read, and which were of no use.
+
+# %%
+print(model.column_summary_)
 
 # %% [markdown]
 # ## Are the intervals right?

@@ -3,23 +3,23 @@
 A column's values decide what it is, since dtypes change as a table is sliced, joined or stored.
 """
 
-import datetime
-import warnings
+import re
+from collections import Counter
 from dataclasses import dataclass, replace
-from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api import types
-from pandas.tseries.api import guess_datetime_format
+from pandas.api.types import infer_dtype
 from scipy import sparse
 from sklearn.utils import check_array
 
 from ..inputs import Array
+from .cells import MAX_NAMES, MISSING, ORDERS, Cells, epoch_seconds, folded, spelling
 
-MAX_NAMES = 24  # More levels than this, of which none repeats, are identifiers.
-MISSING = ""
+DAY = 86_400
+CYCLES = {"year": 366 * DAY, "month": 31 * DAY, "week": 7 * DAY, "day": DAY}
 
 
 def as_table(X: Any) -> pd.DataFrame:
@@ -37,148 +37,150 @@ def as_table(X: Any) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False)
 class Column:
-    """How one column is read. One that mixes numbers with words is read as both."""
+    """How one column is read. Any words among its numbers, times or dates are levels."""
 
-    is_number: bool = False
+    kind: str
     allows_text: bool = True
-    date_format: str | None = None
-    zone: Any = None
     levels: pd.Index | None = None
     is_code: bool = False
     """Whether the numbers are levels too, as postcodes are."""
+    date_format: str = ""
+    cycles: tuple[str, ...] = ()
+    zone: Any = None
+    offsets: tuple[float, float] = (np.inf, -np.inf)
+    """For dates without a zone, the range of the offsets from UTC that they came with."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "kind" not in state and state["date_format"]:  # As in older pickles.
+            state |= {"kind": "dates", "cycles": tuple(CYCLES), "zone": state["zone"] or "UTC"}
+        elif "kind" not in state:
+            state |= {"kind": "numbers or times" if state["is_number"] else "words"}
+        vars(self).update(state)
 
     @classmethod
     def of(cls, column: pd.Series) -> "Column":
-        if _is_numeric(column):
-            return cls(is_number=True, allows_text=False)
-        values = _distinct(column)[1].dropna()
-        if values.empty:
-            return cls()
-        is_number = ~np.isnan(numbers := _numbers(values))
-        if isinstance(column.dtype, pd.CategoricalDtype) and not column.dtype.ordered:
-            reading = cls()
-        elif is_number.mean() > 0.5:
-            is_text = values[is_number].map(lambda value: isinstance(value, str)).all()
-            is_whole = np.array_equal(numbers[is_number], numbers[is_number].round())
-            reading = cls(is_number=True, is_code=bool(is_text and is_whole))
-        elif date_format := _date_format(values):
-            return cls(date_format=date_format, zone=getattr(values.iloc[0], "tzinfo", None))
-        else:
-            reading = cls()
-        codes, keys = reading._keys(column)
-        levels = pd.Index(keys[np.bincount(codes, minlength=len(keys)) > 0]).unique().sort_values()
-        words = len(levels) - (MISSING in levels)
-        if not words or MAX_NAMES < words == np.sum((keys != MISSING)[codes]):
+        if column.dtype.kind == "c":
+            raise ValueError(f"Complex data not supported: split column {column.name!r} in two.")
+        cells = Cells(column.infer_objects() if infer_dtype(column) == "datetime" else column)
+        reading = cls(cells.typed, allows_text=False) if cells.typed else cls._of_text(cells)
+        if reading.kind != "dates" or column.isna().all():
             return reading
-        return replace(reading, levels=levels)
+        clock, offsets, order = cells.dates("")
+        # Within one turn a cycle is a second clock, which would take the trend and then wrap.
+        cycles = tuple(
+            name for name in CYCLES if np.nanmax(clock) - np.nanmin(clock) > CYCLES[name]
+        )
+        zone = pd.DatetimeIndex(cells.column).tz if cells.typed else None
+        ends = np.nanmin([*offsets, np.inf]), np.nanmax([*offsets, -np.inf])
+        return replace(reading, date_format=order, cycles=cycles, zone=zone, offsets=ends)
 
-    def _keys(self, column: pd.Series) -> tuple[Array, Array]:
-        """The name of each distinct value, and for each row the place of its name."""
-        codes, values = _distinct(column)
-        keys = np.array(list(map(_key, values)), object)
-        if self.is_number and not self.is_code:
-            keys[~np.isnan(_numbers(values))] = MISSING
-        return codes, keys
+    @classmethod
+    def _of_text(cls, cells: Cells) -> "Column":
+        counts, dtype = Counter(cells.kinds[cells.kinds != MISSING]), cells.column.dtype
+        words = counts.pop("words", 0)
+        kind = counts.most_common(1)[0][0] if counts.total() > words else "words"
+        if dtype == "category" and not (dtype.ordered and set(counts) == {"numbers"}):
+            kind = "words"
+        if kind != "words":
+            cells.check(cells.kinds, {kind, "words"} - {"amounts"}, f"holds mostly {kind}")
+        own = np.flatnonzero((cells.kinds == kind) & (kind != "words"))
+        are_digits = (isinstance(cells.values[i], str) and cells.texts[i].isdigit() for i in own)
+        is_code, names = kind == "numbers" and all(are_digits), cells.texts.copy()
+        names[own] = names[own] if is_code else MISSING
+        levels = pd.Index(pd.unique(names[cells.places]), object).sort_values()
+        count = len(levels) - (MISSING in levels)
+        if not count or MAX_NAMES < count == np.sum(names[cells.places] != MISSING):
+            return cls(kind if kind != "words" else "identifiers" if count else "missing values")
+        return cls(kind, levels=levels, is_code=is_code)
 
-    def numbers(self, column: pd.Series) -> list[Array]:
-        if self.date_format:
-            return self._calendar(column)
-        if not self.is_number:
-            return []
-        if _is_numeric(column):
-            return [_numbers(column)]
-        codes, values = _distinct(column)
-        numbers = _numbers(values)
-        if not self.allows_text and len(text := values[np.isnan(numbers)].dropna()):
-            raise ValueError(
-                f"Column {column.name!r} held numbers in fit, and now has {text.iloc[0]!r}. "
-                "Pass the same columns in the same order, with NaN for what is missing."
+    @property
+    def width(self) -> int:
+        """How many numbers it gives."""
+        return 1 + len(self.cycles) if self.kind.startswith(("numbers", "times", "dates")) else 0
+
+    def __str__(self) -> str:
+        details = {
+            f"as {self.date_format}": self.date_format in ORDERS,
+            f"in {self.zone}": self.zone,
+            f"cycles of {'/'.join(self.cycles)}": self.cycles,
+            f"{len(self._exact)} levels": self._exact,
+        }
+        return ", ".join([self.kind, *filter(details.get, details)])
+
+    def read(self, column: pd.Series) -> tuple[list[Array], list[Array]]:
+        """Its numbers, and each row's place in `levels`, which is −1 for a new level."""
+        cells, kinds = Cells(column), self.kind.split()
+        if self.levels is None and (cells.typed in kinds or not self.width):
+            return self._numbers(cells), []
+        codes = np.array([self._code(spelling(value)) for value in cells.values])
+        if self.width:
+            # Where the fit saw no words, "?" is a missing value, but "12 kg" is not.
+            words = "".join(cells.texts[cells.kinds == "words"] if self.levels is None else [])
+            allowed = {
+                *kinds,
+                "words" if self.allows_text and not re.search(r"\d", words) else MISSING,
+            }
+            cells.check(
+                np.where(codes < 0, cells.kinds, MISSING), allowed, f"held {self.kind} in fit"
             )
-        return [numbers[codes]]
+            codes[np.isin(cells.kinds, kinds) & (not self.is_code)] = self._code(MISSING)
+        elif cells.typed and np.all(codes[:-1] < 0):
+            cells.check(cells.kinds, set(Cells(pd.Series(self.levels)).kinds), "held words in fit")
+        return self._numbers(cells), [] if self.levels is None else [codes[cells.places]]
 
-    def _calendar(self, column: pd.Series) -> list[Array]:
-        codes, values = _distinct(column)
-        dates = _dates(values, self.date_format)
-        is_zoned = values.map(lambda value: getattr(value, "tzinfo", None) is not None)
-        clock = dates.dt.tz_localize(None)
-        if self.zone is not None:  # Hours and weekdays are those of the clock on the wall.
-            clock = clock.mask(is_zoned, dates.dt.tz_convert(self.zone).dt.tz_localize(None))
-        seconds, day = (clock - np.datetime64(0, "s")).dt.total_seconds(), clock.dt
-        parts = seconds, day.dayofyear, day.day, day.weekday, day.hour + day.minute / 60
-        return [part.to_numpy(float, na_value=np.nan)[codes] for part in parts]
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {level: i for i, level in enumerate([] if self.levels is None else self.levels)}
 
-    def codes(self, column: pd.Series) -> list[Array]:
-        """Each row's place in `levels`, or −1."""
-        if self.levels is None:
-            return []
-        codes, keys = self._keys(column)
-        return [self.levels.get_indexer(keys)[codes]]
+    @cached_property
+    def _folded(self) -> dict[str, int]:
+        """Levels that differ only in spelling stay apart, and then no third spelling matches."""
+        counts = Counter(map(folded, self._exact))
+        return {key: i for level, i in self._exact.items() if counts[key := folded(level)] == 1}
+
+    def _code(self, text: str) -> int:
+        code = self._exact.get(text, self._exact.get(text.strip(), -1))
+        return self._folded.get(folded(text), -1) if code < 0 and self._exact else code
+
+    def _numbers(self, cells: Cells) -> list[Array]:
+        """For dates, the time and its place in each cycle, on the clock that the fit had."""
+        if self.kind != "dates":
+            return [cells.numbers()] if self.width else []
+        clock, offsets, _ = cells.dates(self.date_format)
+        if self.zone is not None and (is_zoned := ~np.isnan(offsets)).any():
+            instants = pd.DatetimeIndex((clock - offsets)[is_zoned].astype("M8[s]"), tz="UTC")
+            shifts = epoch_seconds(instants.tz_convert(self.zone).tz_localize(None))
+            clock[is_zoned] += shifts - epoch_seconds(instants) - offsets[is_zoned]
+        elif np.any((offsets < self.offsets[0]) | (offsets > self.offsets[1])):
+            raise cells.refusal(
+                "has an offset from UTC that it did not have in fit, so its clock is unknown",
+                "Pass `pd.to_datetime({}, utc=True).dt.tz_convert(zone).dt.tz_localize(None)`, "
+                "with the zone of the times given to fit",
+            )
+        days, seconds = np.divmod(np.nan_to_num(clock), DAY)
+        dates = days.astype("M8[D]")
+        year, month = ((dates - dates.astype(f"M8[{unit}]")).astype(int) + 1 for unit in "YM")
+        turns = {"year": year, "month": month, "week": (days + 3) % 7, "day": seconds // 60 / 60}
+        return [clock, *(np.where(np.isnan(clock), np.nan, turns[name]) for name in self.cycles)]
 
 
 class Columns:
-    """Reads tables like `table`, of which only `rows` count, as matrices: numbers, then codes."""
+    """Reads tables like `table` as matrices: numbers, then codes."""
 
-    def __init__(self, table: pd.DataFrame, rows: Array) -> None:
-        self.readings = [Column.of(column.iloc[rows]) for _, column in table.items()]
+    def __init__(self, table: pd.DataFrame) -> None:
+        self.readings = [Column.of(column) for _, column in table.items()]
         self.num_codes = sum(reading.levels is not None for reading in self.readings)
 
+    @property
+    def sources(self) -> Array:
+        """For each column of the matrix, the place in the table of the one that it comes from."""
+        widths = [(reading.width, reading.levels is not None) for reading in self.readings]
+        return np.repeat(np.tile(np.arange(len(widths)), 2), np.ravel(widths, "F"))
+
     def __call__(self, table: pd.DataFrame) -> Array:
-        pairs = list(zip(self.readings, table.items(), strict=True))
-        parts = [part for reading, (_, column) in pairs for part in reading.numbers(column)]
-        parts += [part for reading, (_, column) in pairs for part in reading.codes(column)]
+        pairs = zip(self.readings, table.items(), strict=True)
+        numbers, codes = zip(*(reading.read(column) for reading, (_, column) in pairs), strict=True)
+        parts = [part for some in numbers + codes for part in some]
         matrix = np.array(parts, float).reshape(len(parts), len(table)).T
         matrix[np.isinf(matrix)] = np.nan
         return matrix
-
-
-def _is_numeric(column: pd.Series) -> bool:
-    return column.dtype.kind in "biufm"
-
-
-def _distinct(column: pd.Series) -> tuple[Array, pd.Series]:
-    """Each row's place among the distinct values, and those, which end with None for a hole."""
-    try:
-        codes, found = pd.factorize(column)
-    except (TypeError, NotImplementedError):  # Lists and dicts have no hash.
-        codes, found = pd.factorize(column.map(str, na_action="ignore"))
-    values = [None if isinstance(v, str) and not v.strip() else v for v in found.tolist()]
-    codes = np.where(codes < 0, len(values), codes)
-    return codes, pd.Series([*values, None], dtype=object, name=column.name)
-
-
-def _key(value: Any) -> str:
-    """The same name for 1, 1.0 and "1"."""
-    if isinstance(value, float | np.floating | Decimal):
-        return str(int(value) if float(value).is_integer() else float(value))
-    return MISSING if value is None else str(value)
-
-
-def _numbers(values: pd.Series) -> Array:
-    """NaN for whatever is no number."""
-    if types.infer_dtype(values) in ("timedelta", "timedelta64"):
-        values = pd.to_timedelta(values).dt.total_seconds()
-    numbers = pd.to_numeric(values, errors="coerce")
-    if numbers.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: split column {values.name!r} in two.")
-    return numbers.to_numpy(float, na_value=np.nan)
-
-
-def _dates(values: pd.Series, date_format: str | None) -> pd.Series:
-    """In UTC, with NaT for whatever is no date."""
-    if types.infer_dtype(values) == "period":
-        values = values.map(lambda period: period.start_time, na_action="ignore")
-    return pd.to_datetime(values, errors="coerce", utc=True, format=date_format)
-
-
-def _date_format(values: pd.Series) -> str | None:
-    """A format that reads nearly all of these as dates."""
-    sample = values.iloc[:: 1 + len(values) // 1000]
-    middle = sample.iloc[len(sample) // 2]
-    if isinstance(middle, datetime.date | np.datetime64 | pd.Period):
-        return "ISO8601"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Of a day and a month that cannot be in the given order.
-        guesses = [guess_datetime_format(str(middle), first) for first in (False, True)]
-    formats = [guess for guess in guesses if guess and "%Y" in guess and guess != "%Y"]
-    shares = {f: _dates(sample, f).notna().mean() for f in ["ISO8601", *formats] if formats}
-    return max(shares, key=shares.__getitem__) if max(shares.values(), default=0) > 0.9 else None

@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import stats
-from sklearn import config_context
-from sklearn.impute import SimpleImputer
-from sklearn.preprocessing import OneHotEncoder, QuantileTransformer, TargetEncoder
+from sklearn.utils import gen_batches
 
+from ..duplicates import row_hashes
 from ..inputs import Array
-from .columns import MAX_NAMES, Columns, as_table
+from .cells import MAX_NAMES
+from .columns import Columns, as_table
+from .rows import Rows
 
 MAX_INDICATORS = 24
 MIN_ROWS_PER_INDICATOR = 10
-FOLDS = 5
+FOLDS, PRIOR_ROWS = 5, 3
 NUM_DONORS = 16
+BATCH_ROWS = 2**14
 
 
 def _tamed(values: Array, knee: Any = 3) -> Array:
@@ -30,20 +32,20 @@ def _tamed(values: Array, knee: Any = 3) -> Array:
 class _Numbers:
     """Robustly scaled numbers, the ranks of those that are skewed, and a flag for each hole."""
 
-    def fit_transform(self, X: Array) -> Array:
+    def __init__(self, X: Array) -> None:
         self.centre, self.spread = np.array([self._robust(x) for x in X.T]).reshape(-1, 2).T
         self.has_holes = np.isnan(X).any(0) & ~np.isnan(X).all(0)
-        self.imputer = SimpleImputer(strategy="constant", fill_value=0, add_indicator=True)
-        if self.has_holes.any():
-            self.imputer.fit(X[:, self.has_holes])
         Z = self._scaled(X)
         # A column without outliers stays straight, so that a trend in it can go on.
         self.knees = np.where(np.any(np.abs(Z) > 6, 0), 3, 50)
         self.skewed = [j for j, z in enumerate(Z.T) if self._is_skewed(z[~np.isnan(z)])]
-        if self.skewed:
-            self.ranks = QuantileTransformer(n_quantiles=min(32, len(X)), subsample=None)
-            self.ranks.fit(Z[:, self.skewed])
-        return self.transform(X)
+        shares = np.linspace(0, 1, min(32, len(X)))
+        self.quantiles = [np.nanquantile(Z[:, j], shares) for j in self.skewed]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "ranks" in state:  # Older pickles hold scikit-learn's transformers.
+            state["quantiles"] = list(state.pop("ranks").quantiles_.T)
+        vars(self).update({"quantiles": []} | state)
 
     @staticmethod
     def _robust(x: Array) -> tuple[float, float]:
@@ -62,54 +64,72 @@ class _Numbers:
         with np.errstate(over="ignore"):
             return np.clip((X - self.centre) / self.spread, -1e6, 1e6)
 
+    @staticmethod
+    def _ranks(z: Array, quantiles: Array) -> Array:
+        """From 0 to 1. A value that fills several quantiles gets the middle one, or an end."""
+        shares = np.linspace(0, 1, len(quantiles))
+        ranks = np.interp(z, quantiles, shares) + 1 - np.interp(-z, -quantiles[::-1], shares)
+        return np.where(z <= quantiles[0], 0, np.where(z >= quantiles[-1], 1, ranks / 2))
+
     def transform(self, X: Array) -> Array:
-        Z, more = self._scaled(X), []
-        if self.has_holes.any():
-            Z[:, self.has_holes], flags = np.hsplit(self.imputer.transform(Z[:, self.has_holes]), 2)
-            more.append(flags)
-        if self.skewed:
-            more.append(12**0.5 * (self.ranks.transform(Z[:, self.skewed]) - 0.5))
-        return np.hstack([_tamed(Z, self.knees)[:, np.isfinite(self.spread)], *more])
+        is_hole = np.isnan(X) & self.has_holes
+        Z = np.where(is_hole, 0, self._scaled(X))
+        ranks = map(self._ranks, Z.T[self.skewed], self.quantiles)
+        scaled = _tamed(Z, self.knees)[:, np.isfinite(self.spread)]
+        flags = is_hole[:, self.has_holes]
+        return np.column_stack([scaled, flags, *(12**0.5 * (rank - 0.5) for rank in ranks)])
 
 
 class _Levels:
-    """An indicator for each common level. If there are more, each one's mean target and count."""
+    """An indicator for each common level. If there are more, each one's count and mean target."""
 
-    def fit_transform(self, codes: Array, Y: Array) -> Array:
-        self.seen, self.counts = np.unique(codes, return_counts=True)
-        common = np.argsort(-self.counts, kind="stable")[:MAX_INDICATORS]
-        has_many = len(self.seen) > MAX_INDICATORS
-        if has_many:
-            common = common[self.counts[common] >= MIN_ROWS_PER_INDICATOR]
-        self.one_hot: Any = None
-        if len(common):
-            kinds = [np.sort(self.seen[common])]
-            self.one_hot = OneHotEncoder(categories=kinds, handle_unknown="ignore").fit(codes)
-        self.means = self._fit_means(codes, Y) if has_many else []
-        Z = self.transform(codes, is_training=True)
-        # A row's own target must not be in its column, or the model would trust that too much.
-        for fold in range(FOLDS * has_many):
-            is_out = np.arange(len(codes)) % FOLDS == fold
-            means = self._fit_means(codes[~is_out], Y[~is_out])
-            Z[is_out, -len(means) :] = self._means_at(means, codes[is_out])
-        return Z
+    def __init__(self, rows: Rows) -> None:
+        """`rows.X` holds one code for each row."""
+        self.seen, places, self.counts = np.unique(rows.X, return_inverse=True, return_counts=True)
+        totals = np.bincount(places, rows.weights)
+        common = np.argsort(-totals, kind="stable")[:MAX_INDICATORS]
+        self.means = np.zeros((len(self.seen), 0))
+        if len(self.seen) > MAX_INDICATORS:
+            common = common[totals[common] >= MIN_ROWS_PER_INDICATOR]
+            self.means = self._means(places, rows.y, rows.weights)
+        self.common = np.sort(self.seen[common])
 
-    @staticmethod
-    def _fit_means(codes: Array, Y: Array) -> list[TargetEncoder]:
-        # The default smoothing takes a level with one row at its word.
-        return [TargetEncoder(target_type="continuous", smooth=3.0).fit(codes, y) for y in Y.T]
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "one_hot" in state:  # Older pickles hold scikit-learn's transformers.
+            one_hot, means = state.pop("one_hot"), [x.encodings_[0] for x in state["means"]]
+            state["common"] = one_hot.categories_[0] if one_hot else np.zeros(0)
+            state["means"] = np.reshape(means, (len(means), len(state["seen"]))).T
+        vars(self).update(state)
 
-    @staticmethod
-    def _means_at(means: list[TargetEncoder], codes: Array) -> Array:
-        return _tamed(2 * np.hstack([encoder.transform(codes) for encoder in means]))
+    def _means(self, places: Array, Y: Array, weights: Array) -> Array:
+        """[levels, columns of Y], drawn towards the mean of all rows."""
+        centre, count = np.average(Y, 0, weights), len(self.seen)
+        sums = np.transpose([np.bincount(places, weights * y, count) for y in (Y - centre).T])
+        totals = np.bincount(places, weights, count) + PRIOR_ROWS * weights.mean()
+        return centre + sums / totals[:, None]
 
-    def transform(self, codes: Array, is_training: bool = False) -> Array:
-        place = pd.Index(self.seen).get_indexer(codes[:, 0])
-        parts = [self.one_hot.transform(codes).toarray()] if self.one_hot else []
-        if self.means:
-            others = self.counts[place, None] - is_training
-            parts += [np.log1p(others) / 2, self._means_at(self.means, codes)]
-        return np.where(place[:, None] < 0, np.nan, np.hstack(parts))
+    def _tallies(self, counts: Array, means: Array) -> Array:
+        return np.c_[np.log1p(counts) / 2, _tamed(2 * means)]
+
+    def from_other_rows(self, rows: Rows) -> Array:
+        """The last columns of `transform` for training rows, which must not hold their own y."""
+        places = np.searchsorted(self.seen, rows.X)
+        means = self.means[places]
+        by_level = pd.DataFrame(np.c_[rows.groups, rows.y]).groupby(places)
+        varies = (by_level.transform("min") != by_level.transform("max")).to_numpy()
+        is_tally = ~varies[:, 0] & varies[:, 1:].any(1)  # No other group can speak for the level.
+        for fold in range(FOLDS):
+            is_in = rows.groups % FOLDS != fold
+            others = self._means(places[is_in], rows.y[is_in], rows.weights[is_in])
+            means = np.where((is_in | is_tally)[:, None], means, others[places])
+        return self._tallies(self.counts[places] - ~is_tally, means)
+
+    def transform(self, codes: Array) -> Array:
+        places = np.searchsorted(self.seen[:-1], codes)
+        Z = codes[:, None] == self.common
+        if self.means.size:
+            Z = np.hstack([Z, self._tallies(self.counts[places], self.means[places])])
+        return np.where((self.seen[places] == codes)[:, None], Z, np.nan)
 
 
 class Encoder:
@@ -121,33 +141,33 @@ class Encoder:
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
 
-    @config_context(transform_output="default")  # A user's own setting may ask for DataFrames.
-    def fit_transform(self, table: pd.DataFrame, Y: Array) -> Array:
-        """The matrix of training rows that are in random order, and whose targets Y are scaled."""
-        X = self.columns(table)
+    def fit_transform(self, rows: Rows) -> Array:
+        """The matrix of rows in random order, with X from `columns`, and y as scaled columns."""
+        X, self.levels = rows.X, {}
         self.width = X.shape[1] - self.columns.num_codes
-        self.numbers, self.levels = _Numbers(), {}
-        parts = [self.numbers.fit_transform(X[:, : self.width])]
+        self.numbers = _Numbers(X[:, : self.width])
         for j in range(self.width, X.shape[1]):
             count = len(np.unique(X[:, j]))
             if count > 1 and not MAX_NAMES < count == len(X):  # Copies hid these identifiers.
-                self.levels[j] = _Levels()
-                parts.append(self.levels[j].fit_transform(X[:, [j]], Y))
-        Z = self._joined(parts)
+                self.levels[j] = _Levels(rows._replace(X=X[:, j]))
+        Z, end = self.with_unknowns(X), self.numbers.transform(X[:1, : self.width]).shape[1]
+        for j, levels in self.levels.items():
+            end += levels.transform(X[:1, j]).shape[1]
+            if levels.means.size:
+                tallies = levels.from_other_rows(rows._replace(X=X[:, j]))
+                Z[:, end - tallies.shape[1] : end] = tallies
         self.centre, self.donors = Z.mean(0), Z[:NUM_DONORS].copy()
         return Z
 
-    @staticmethod
-    def _joined(parts: list[Array]) -> Array:
-        Z = np.hstack(parts)
-        return Z if Z.size else np.zeros((len(Z), 1))  # A kernel needs a column.
-
-    @config_context(transform_output="default")
-    def with_unknowns(self, table: pd.DataFrame) -> Array:
-        """The matrix, with NaN for what is unknown."""
-        X = self.columns(table)
-        parts = [levels.transform(X[:, [j]]) for j, levels in self.levels.items()]
-        return self._joined([self.numbers.transform(X[:, : self.width]), *parts])
+    def with_unknowns(self, X: Array) -> Array:
+        """The matrix for rows from `columns`, with NaN for what is unknown."""
+        for batch in gen_batches(len(X), BATCH_ROWS):
+            parts = [levels.transform(X[batch, j]) for j, levels in self.levels.items()]
+            part = np.hstack([self.numbers.transform(X[batch, : self.width]), *parts])
+            if not batch.start:
+                Z = np.zeros((len(X), max(part.shape[1], 1)))  # A kernel needs a column.
+            Z[batch, : part.shape[1]] = part
+        return Z
 
     def completions(self, Z: Array) -> list[Array]:
         """Copies of Z, each with its unknowns taken from another training row."""
@@ -155,5 +175,22 @@ class Encoder:
 
     def transform(self, X: Any) -> Array:
         """The matrix for a table like that given to `fit`, with means for what is unknown."""
-        Z = self.with_unknowns(as_table(X))
+        Z = self.with_unknowns(self.columns(as_table(X)))
         return np.where(np.isnan(Z), self.centre, Z)
+
+    def summary(self) -> pd.DataFrame:
+        """For each column of the table, how it is read, and whether it reaches the matrix."""
+        varying = np.flatnonzero(np.isfinite(self.numbers.spread) | self.numbers.has_holes)
+        used, readings = self.columns.sources[[*varying, *self.levels]], self.columns.readings
+        is_used = np.isin(range(len(readings)), used)
+        return pd.DataFrame({"read as": map(str, readings), "used": is_used})
+
+
+def encode(X: Any, Y: Array, rng: np.random.Generator) -> tuple[Encoder, Array]:
+    """An encoder for tables like X, and X's own matrix. Y [N, P] is the standardised target."""
+    table, order = as_table(X), rng.permutation(len(Y))
+    encoder = Encoder(Columns(table))
+    matrix = encoder.columns(table)[order]
+    groups = pd.factorize(row_hashes(matrix, Y[order]))[0]
+    Z = encoder.fit_transform(Rows(matrix, Y[order], np.ones(len(Y)), groups))
+    return encoder, Z[np.argsort(order)]

@@ -8,6 +8,7 @@ from typing import Any
 import gpflow
 import numpy as np
 import pandas as pd
+from check_shapes import disable_check_shapes
 from scipy import stats
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import (
@@ -17,7 +18,6 @@ from sklearn.utils import (
     check_consistent_length,
     check_random_state,
     column_or_1d,
-    gen_batches,
 )
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -25,22 +25,21 @@ from tqdm.auto import tqdm
 
 from ..batches import in_batches
 from ..inputs import Array, check_count, common_length
+from ..models import FittedSVGP
 from ..threads import BLAS, one_thread
 from . import exact
 from .columns import Columns, as_table
-from .deep import EncodedRows, fit_deep
+from .deep import fit_deep
 from .encoding import Encoder
-from .rows import independent_rows
+from .rows import MIN_HELD_OUT, Rows, grouped_rows, held_out_split
 
 MIN_DEEP_ROWS = 2000
-MIN_HELD_OUT, MAX_HELD_OUT = 400, 8192
-POOL_ROWS = 2**17
 BATCH_ROWS, JOINT_ROWS = 4096, 1024
-PROGRESS_DELAY = 5.0
+PROGRESS_DELAY = 3.0
 
 
 class _NeuronGP(BaseEstimator):
-    """What the two share. A subclass reads y, and fits a small table."""
+    """What the two share. A subclass reads and scales y."""
 
     model_: gpflow.models.GPModel
     encoder_: Encoder
@@ -57,10 +56,11 @@ class _NeuronGP(BaseEstimator):
         """Fit to a table as it is.
 
         :param X: a DataFrame, an array or a list of rows. Columns may hold numbers, booleans, text,
-            categories, dates or durations. Missing and infinite values are both holes.
+            categories, dates or durations. Infinite values count as missing.
         :param y: a target for each row, with none missing.
         :param sample_weight: how much each row counts. A weight of 2 is the same as a second copy
-            of the row, and a weight of 0 as leaving it out.
+            of the row, and a weight of 0 as leaving it out. If any is no whole number, only their
+            ratios matter.
         :return: this estimator.
         """
         if not (isinstance(self.effort, Real) and 0 < float(self.effort) < np.inf):
@@ -73,86 +73,74 @@ class _NeuronGP(BaseEstimator):
         if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame):
             common_length(X, y)
         weights = _checked_weights(sample_weight, len(table))
-        rows = np.flatnonzero(weights)
-        y = self._read_targets(targets, rows)
-        columns = Columns(table, rows)
-        rows, weights = independent_rows(table, columns, rows, y, weights, self._num_classes > 0)
-
+        y = self._read_targets(targets, is_kept := weights > 0)[is_kept]
+        table, weights = table if is_kept.all() else table[is_kept], weights[is_kept]
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31 - 1))
-        order = rng.permutation(len(rows))
-        if len(rows) < MIN_DEEP_ROWS:  # Sorted first, so that the given order does not matter.
-            order = np.lexsort([*columns(table.iloc[rows]).T, y[rows]])[order]
-        rows, weights = rows[order], weights[order] / weights[order].mean()
-        y = self._scale_targets(y[rows], weights)
-        self.encoder_ = Encoder(columns)
-        bar = tqdm(
-            desc=type(self).__name__,
-            total=1.0,
-            bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
-            delay=PROGRESS_DELAY,
-            disable=not self.progress,
-        )
+        self.encoder_ = Encoder(Columns(table))
+        is_label, is_small = self._num_classes > 0, len(y) < MIN_DEEP_ROWS
+        rows = grouped_rows(self.encoder_.columns(table), y, weights, is_label, is_small, rng)
+        rows, self.held_out_losses_ = rows._replace(y=self._scale_targets(rows.y, rows.weights)), {}
         # The threads of NumPy's and SciPy's BLAS would mostly wait on each other.
-        with bar, one_thread(BLAS):
-
-            def tick(share: float) -> None:
-                bar.update(0.9 * share)
-
-            if len(rows) < MIN_DEEP_ROWS:
-                Z = self.encoder_.fit_transform(table.iloc[rows], self._standardised(y))
-                fitted: Any = self._fit_exact(Z, y, weights, tick), {}
-            else:
-                fitted = self._fit_deep(table, rows, y, weights, rng, tick)
-            bar.update(1 - bar.n)
-        self.model_, self.held_out_losses_ = fitted
+        with disable_check_shapes(), one_thread(BLAS):
+            is_deep = len(rows.y) >= MIN_DEEP_ROWS
+            self.model_ = self._fit_deep(rows, rng) if is_deep else self._fit_exact(rows)
         return self
 
-    def _fit_deep(
-        self, table: pd.DataFrame, rows: Array, y: Array, weights: Array, rng: Any, tick: Any
-    ) -> Any:
-        order = np.arange(len(rows))
-        if self._num_classes:  # However rare a class is, it needs a row among the first to train.
-            firsts = np.unique(y, return_index=True)[1]
-            order = np.r_[firsts, np.delete(order, firsts)]
-        train, held = np.split(order, [-int(np.clip(len(rows) / 10, MIN_HELD_OUT, MAX_HELD_OUT))])
+    def _encoded(self, rows: Rows) -> Rows:
+        """The training rows, which fix the encoding."""
+        Y = self._standardised(rows.y)
+        return rows._replace(X=self.encoder_.fit_transform(rows._replace(y=Y)))
 
-        def encoded(part: Array) -> EncodedRows:
-            Z = self.encoder_.transform(table.iloc[rows[part]])
-            return EncodedRows(Z, y[part, None], weights[part])
+    def _fit_exact(self, rows: Rows) -> gpflow.models.GPR:
+        bar = partial(tqdm, delay=PROGRESS_DELAY, disable=not self.progress)
+        fit = exact.fit_classes if self._num_classes else exact.fit_regression
+        return fit(self._encoded(rows), self.effort, bar)
 
-        first, *others = np.array_split(train, -(-len(train) // POOL_ROWS))
-        Z = self.encoder_.fit_transform(table.iloc[rows[first]], self._standardised(y[first]))
-        pools = [partial(EncodedRows, Z, y[first, None], weights[first])]
-        pools += [partial(encoded, part) for part in others]
+    def _fit_deep(self, rows: Rows, rng: np.random.Generator) -> FittedSVGP:
+        train, held = held_out_split(rows, self._num_classes > 0)
+        train, Z = self._encoded(train), self.encoder_.with_unknowns(held.X)
+        held = held._replace(X=np.where(np.isnan(Z), self.encoder_.centre, Z))
         # Rows with unknowns get more doubt anyway, and would widen the intervals of the rest.
-        is_known = ~np.isnan(self.encoder_.with_unknowns(table.iloc[rows[held]])).any(1)
-        held = held[is_known] if is_known.sum() >= MIN_HELD_OUT / 2 else held
-        return fit_deep(pools, encoded(held), len(train), self._num_classes, self.effort, rng, tick)
+        is_known = ~np.isnan(Z).any(1)
+        held = held.take(is_known) if is_known.sum() >= MIN_HELD_OUT / 2 else held
+        model, loss = fit_deep(train, held, self._num_classes, self.effort, rng, self.progress)
+        self.held_out_losses_["sinusoids"] = loss
+        return model
+
+    @property
+    def column_summary_(self) -> pd.DataFrame:
+        """A row for each column of X: what it is "read as", and whether it is "used"."""
+        check_is_fitted(self, "model_")
+        names = getattr(self, "feature_names_in_", range(self.n_features_in_))
+        return self.encoder_.summary().set_axis(names)
 
     @property
     def _is_exact(self) -> bool:
         return isinstance(self.model_, gpflow.models.GPR)
 
-    def _latent(self) -> Any:
-        """`predict_f`, with an exact GP's Cholesky done once."""
-        return (self.model_.posterior() if self._is_exact else self.model_).predict_f
+    @property
+    def _posterior(self) -> Any:
+        return exact.Posterior.of(self.model_) if self._is_exact else self.model_
 
     def _batches(self, X: Any, size: int = BATCH_ROWS) -> Iterator[Array]:
         """The encoded rows, with NaN for what is unknown."""
         check_is_fitted(self, "model_")
         table = as_table(X)
         validate_data(self, table, reset=False, skip_check_array=True)
-        return (self.encoder_.with_unknowns(table.iloc[b]) for b in gen_batches(len(table), size))
+        rows = self.encoder_.columns(table)  # All at once: one date can settle how the rest read.
+        return (self.encoder_.with_unknowns(rows[i : i + size]) for i in range(0, len(rows), size))
 
     def _averaged(self, predict: Callable[[Array], Array], Z: Array, join: Any = None) -> Array:
         """`predict(Z)`, where a row with unknowns gets the mean, or `join`, of its completions."""
         is_open = np.isnan(Z).any(1)
-        result = np.array(predict(np.nan_to_num(Z)))
-        if is_open.any():
-            filled = self.encoder_.completions(Z[is_open])
-            flat = np.asarray(in_batches(predict, np.vstack(filled), size=BATCH_ROWS))
-            guesses = flat.reshape(len(filled), -1, flat.shape[1])
-            result[is_open] = join(guesses) if join else guesses.mean(0)
+        if not is_open.any():
+            return np.asarray(predict(Z))
+        filled = self.encoder_.completions(Z[is_open])
+        found = np.asarray(in_batches(predict, np.vstack([Z[~is_open], *filled]), size=BATCH_ROWS))
+        result, count = np.empty((len(Z), found.shape[1])), np.sum(~is_open)
+        guesses = found[count:].reshape(len(filled), -1, found.shape[1])
+        result[~is_open] = found[:count]
+        result[is_open] = join(guesses) if join else guesses.mean(0)
         return result
 
     def __sklearn_tags__(self) -> Tags:
@@ -171,16 +159,15 @@ class NeuronGPRegressor(RegressorMixin, _NeuronGP):
 
     :param random_state: an integer or a `RandomState`, for the same model each time.
     :param effort: multiplies the number of training steps, and so trades time for accuracy.
-    :param progress: whether a fit that takes over five seconds shows a bar.
+    :param progress: whether a fit that takes over three seconds shows a bar.
 
-    After `fit`, `model_` is the GPflow model. It takes `encoder_.transform(X)`, and predicts
-    (y − `y_centre_`) / `y_scale_`. For a large table, `held_out_losses_` has the losses by which
-    the "plain" network or the one with "sinusoids" was chosen.
+    After `fit`, `column_summary_` says how each column was read. `model_` is the GPflow model. It
+    takes `encoder_.transform(X)`, and predicts (y − `y_centre_`) / `y_scale_`.
     """
 
     _num_classes = 0
 
-    def _read_targets(self, y: Array, rows: Array) -> Array:
+    def _read_targets(self, y: Array, is_kept: Array) -> Array:
         if y.dtype.kind in "mM":
             raise ValueError("y holds dates or durations. Divide them by a unit to get numbers.")
         return check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
@@ -195,9 +182,6 @@ class NeuronGPRegressor(RegressorMixin, _NeuronGP):
     def _standardised(self, y: Array) -> Array:
         return y[:, None]
 
-    def _fit_exact(self, Z: Array, y: Array, weights: Array, tick: Any) -> gpflow.models.GPR:
-        return exact.fit_regression(Z, y[:, None], weights, self.effort, tick)
-
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean of y for each row, in the units of y.
 
@@ -206,23 +190,16 @@ class NeuronGPRegressor(RegressorMixin, _NeuronGP):
             noise. About 95% of new targets lie within 1.96 of those from the mean.
         :return: the means [rows], or the pair of means and standard deviations.
         """
-        batches = self._batches(X)
-        if not return_std:
-            # The mean alone costs a fraction of the variance.
-            model = self.model_
-            only = exact.posterior_mean(model) if self._is_exact else model.mean_function
-            mean = partial(self._averaged, only)
-            return self.y_centre_ + self.y_scale_ * np.vstack(list(map(mean, batches)))[:, 0]
-        mean, variance = np.vstack(list(map(self._moments(self._latent()), batches))).T
+        batches, posterior = self._batches(X), self._posterior
+        if not return_std:  # The mean alone costs a fraction of the variance.
+            only = posterior.mean if self._is_exact else lambda Z: posterior.predict_f(Z)[0]
+            means = [self._averaged(only, Z) for Z in batches]
+            return self.y_centre_ + self.y_scale_ * np.vstack(means)[:, 0]
+        mean, variance = np.vstack(list(map(self._moments, batches))).T
         return self.y_centre_ + self.y_scale_ * mean, self.y_scale_ * np.sqrt(variance)
 
-    def _moments(self, latent: Any) -> Callable[[Array], Array]:
-        """From encoded rows to the mean and the variance of y, as two columns."""
-
-        def moments(Z: Array) -> Array:
-            mean, variance = latent(Z)
-            noise = self.model_.likelihood.variance
-            return np.c_[mean, variance + (noise.variance if self._is_exact else noise(Z))]
+    def _moments(self, Z: Array) -> Array:
+        """The mean and the variance of y at encoded rows, as two columns."""
 
         def mixed(guesses: Array) -> Array:
             means, variances = guesses.T
@@ -230,7 +207,7 @@ class NeuronGPRegressor(RegressorMixin, _NeuronGP):
             # An unknown always leaves more doubt than any of the values tried in its place.
             return np.c_[means.mean(1), np.maximum(total, 1.05 * variances.max(1))]
 
-        return partial(self._averaged, moments, join=mixed)
+        return self._averaged(lambda Z: np.hstack(self._posterior.predict_y(Z)), Z, mixed)
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0) -> Array:
         """Draws of y, with its noise.
@@ -243,9 +220,9 @@ class NeuronGPRegressor(RegressorMixin, _NeuronGP):
         :return: [rows, n_samples].
         """
         batches, rng = self._batches(X, JOINT_ROWS), check_random_state(random_state)
-        latent, draws = self._latent(), []
+        latent, draws = self._posterior.predict_f, []
         for Z in batches:
-            mean, variance = self._moments(latent)(Z).T
+            mean, variance = self._moments(Z).T
             cov = np.array(latent(self.encoder_.completions(Z)[0], full_cov=True)[1][0])
             np.fill_diagonal(cov, np.maximum(variance, (1 + 1e-6) * np.diag(cov)))
             noise = rng.standard_normal((len(Z), check_count(n_samples, "n_samples")))
@@ -263,18 +240,18 @@ class NeuronGPClassifier(ClassifierMixin, _NeuronGP):
 
     :param random_state: an integer or a `RandomState`, for the same model each time.
     :param effort: multiplies the number of training steps, and so trades time for accuracy.
-    :param progress: whether a fit that takes over five seconds shows a bar.
+    :param progress: whether a fit that takes over three seconds shows a bar.
 
-    After `fit`, `model_` is the GPflow model. It takes `encoder_.transform(X)`, and its `predict_f`
-    gives the logits of `classes_`, or of the second of two. For a large table, `held_out_losses_`
-    has the losses by which the "plain" network or the one with "sinusoids" was chosen.
+    After `fit`, `column_summary_` says how each column was read. `model_` is the GPflow model. It
+    takes `encoder_.transform(X)`, and its `predict_f` gives the logits of `classes_`, or of the
+    second of two.
     """
 
     @property
     def _num_classes(self) -> int:
         return len(self.classes_)
 
-    def _read_targets(self, y: Array, rows: Array) -> Array:
+    def _read_targets(self, y: Array, is_kept: Array) -> Array:
         if pd.isna(y).any():
             raise ValueError("Input y contains NaN or another missing label. Drop those rows.")
         if y.dtype == object and len({isinstance(label, str) for label in y}) > 1:
@@ -282,7 +259,7 @@ class NeuronGPClassifier(ClassifierMixin, _NeuronGP):
         if y.dtype.kind == "f":
             assert_all_finite(y, input_name="y")
         check_classification_targets(y)
-        self.classes_ = np.unique(y[rows])
+        self.classes_ = np.unique(y[is_kept])
         if len(self.classes_) < 2:
             raise ValueError(f"y has only one class, {self.classes_[0]}, and needs at least two.")
         return np.searchsorted(self.classes_, y).astype(float)
@@ -296,22 +273,18 @@ class NeuronGPClassifier(ClassifierMixin, _NeuronGP):
         common = values[np.argsort(-counts, kind="stable")[: min(self._num_classes - 1, 8)]]
         return stats.zscore(y[:, None] == common)
 
-    def _fit_exact(self, Z: Array, y: Array, weights: Array, tick: Any) -> gpflow.models.GPR:
-        indicators = 1.0 * (y[:, None] == np.arange(self._num_classes))
-        return exact.fit_classes(Z, indicators, weights, self.effort, tick)
-
     def predict_proba(self, X: Any) -> Array:
         """The probability of each class.
 
         :param X: a table with the columns given to `fit`.
         :return: [rows, classes], in the order of `classes_`.
         """
-        batches, latent = self._batches(X), self._latent()
+        batches, posterior = self._batches(X), self._posterior
 
         def probabilities(Z: Array) -> Array:
             if self._is_exact:
-                return exact.probabilities(*map(np.asarray, latent(Z)))
-            p = self.model_.predict_y(Z)[0].numpy()
+                return exact.probabilities(*posterior.predict_f(Z))
+            p = posterior.predict_y(Z)[0].numpy()
             return np.c_[1 - p, p] if p.shape[1] == 1 else p
 
         return np.vstack([self._averaged(probabilities, Z) for Z in batches])
@@ -346,4 +319,4 @@ def _checked_weights(weights: Any, count: int) -> Array:
         raise ValueError(f"sample_weight has shape {weights.shape}, where X has {count} rows.")
     if weights.min() < 0 or weights.max() == 0:
         raise ValueError("No sample_weight may be negative, and not all weights may be zero.")
-    return weights
+    return weights / weights[weights > 0].mean() if np.any(weights % 1) else weights

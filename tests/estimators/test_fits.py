@@ -2,17 +2,17 @@
 
 import pickle
 
-import gpflow
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 from scipy.special import expit
 from sklearn.datasets import load_wine
-from sklearn.metrics import log_loss
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import balanced_accuracy_score, log_loss
+from sklearn.utils.class_weight import compute_sample_weight
 
 from gpflow_nnfeatures.kernels import DeepKernel
-from gpflow_nnfeatures.sklearn import NeuronGPClassifier, NeuronGPRegressor, deep, estimators, exact
+from gpflow_nnfeatures.sklearn import NeuronGPClassifier, NeuronGPRegressor, exact
 
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
 
@@ -33,19 +33,32 @@ def test_the_evidence_and_its_gradient_are_gpflows(monkeypatch):
         model = exact._model(X, Y, logs, exact.RowNoise(X, noise, 1.0))
         return -float(model.log_marginal_likelihood()) - 10 * np.log(2 * np.pi)
 
-    gp, step, other = (
-        exact.ExactEvidence(X, Y, logs, noise),
-        rng.normal(size=(2, 4)),
-        rng.normal(size=20),
-    )
-    loss, in_logs, in_noise = gp.loss()
+    step, other = rng.normal(size=(2, 4)), rng.normal(size=20)
+    exact._graph.cache_clear()
+    loss, in_logs, in_noise = exact.loss(logs, noise, X, Y)
+    exact._graph.cache_clear()
     assert loss == pytest.approx(true(logs, noise))
     ends = [true(logs + h * step, noise + h * other) for h in (1e-5, -1e-5)]
     slope = np.sum(in_logs * step) + in_noise @ other
     assert slope == pytest.approx((ends[0] - ends[1]) / 2e-5, rel=1e-5)
-    rest = exact._model(X[1:], Y[1:], logs, exact.RowNoise(X[1:], noise[1:], noise[0]))
-    mean, variance = np.ravel(rest.predict_y(X[:1]))
-    np.testing.assert_allclose(np.array(gp.left_out())[:, 0, 0], [Y[0, 0] - mean, variance])
+    found = np.array(exact.left_out(logs, noise, X, Y, np.maximum(np.arange(20), 2)))
+    for group in ([0, 1, 2], [3]):
+        X_in, Y_in, noise_in = (np.delete(A, group, 0) for A in (X, Y, noise))
+        rest = exact._model(X_in, Y_in, logs, exact.RowNoise(X_in, noise_in, 1.0))
+        np.testing.assert_allclose(found[:, group], rest.predict_f(X[group]))
+
+
+def test_a_row_has_one_noise_wherever_it_comes_and_further_training_shows():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(30, 2))
+    model = NeuronGPRegressor(0).fit(X, X[:, 0] + rng.normal(size=30), rng.uniform(size=30))
+    gp, before = model.model_, model.predict(X)
+    whole, part = gp.predict_y(gp.data[0]), gp.predict_y(gp.data[0][:5])
+    np.testing.assert_allclose(np.array(whole)[:, :5], part)
+    gp.kernel.kernels[1].variance.assign(10.0)
+    after = model.y_centre_ + model.y_scale_ * gp.predict_f(model.encoder_.transform(X))[0][:, 0]
+    np.testing.assert_allclose(model.predict(X), after)
+    assert not np.allclose(before, after, atol=0.1)
 
 
 def test_a_wide_small_table_is_not_overconfident():
@@ -85,6 +98,56 @@ def test_small_classifiers_find_probabilities():
     )
 
 
+@pytest.mark.parametrize("as_copies", [False, True])
+def test_weights_that_balance_rare_labels_move_the_boundary_as_in_logistic_regression(as_copies):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(10_600, 3))
+    y = rng.random(len(X)) < expit(X[:, 0] - 3.3)
+    X_train, y_train, weights = X[:600], y[:600], compute_sample_weight("balanced", y[:600])
+    peer = LogisticRegression().fit(X_train, y_train, weights)
+    if as_copies:
+        rows, weights = (
+            np.repeat(np.arange(600), np.round(weights / weights.min()).astype(int)),
+            None,
+        )
+        X_train, y_train = X[rows], y[rows]
+    model = NeuronGPClassifier(0).fit(X_train, y_train, weights)
+    ours, its = (balanced_accuracy_score(y[600:], m.predict(X[600:])) for m in (model, peer))
+    assert ours > its - 0.04
+
+
+def test_copied_or_heavy_labels_are_not_memorised():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    y = rng.random(200) < expit(2 * X[:, 0])
+    clean = NeuronGPClassifier(0).fit(X, y).predict_proba(X)
+    for data in [(np.tile(X, (3, 1)), np.tile(y, 3)), (X, y, np.full(200, 1000))]:
+        np.testing.assert_allclose(NeuronGPClassifier(0).fit(*data).predict_proba(X), clean)
+
+
+def test_replicates_set_the_noise():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(20, size=1000)
+    X, truth = levels[:, None].astype(str), np.sin(7 * levels)
+    mean, sd = NeuronGPRegressor(0).fit(X, truth + rng.normal(0, 0.05, 1000)).predict(X, True)
+    np.testing.assert_allclose(mean, truth, atol=0.03)
+    np.testing.assert_allclose(sd, 0.05, rtol=0.15)
+    X, y = np.tile([["a"], ["b"], ["c"]], (30, 1)), np.tile([1.0, 5, 2], 30)
+    np.testing.assert_allclose(
+        NeuronGPRegressor(0).fit(X, y).predict(X, True), [y, 0 * y], atol=0.01
+    )
+
+
+def test_a_join_with_a_running_number_gets_honest_intervals():
+    rng, count = np.random.default_rng(0), 100
+    X, rows = rng.normal(size=(count + 2000, 2)), np.repeat(np.arange(count), 5)
+    y = np.sin(2 * X[:, 0]) + X[:, 1] + 0.3 * rng.normal(size=len(X))
+    model = NeuronGPRegressor(0, effort=0.3).fit(np.c_[X[rows], np.arange(len(rows))], y[rows])
+    new = np.c_[X[count:], rng.integers(len(rows), size=2000)]
+    assert coverage(model, new, y[count:]) > 0.9
+    assert model.score(new, y[count:]) > 0.85
+
+
 def sales(count, seed):
     """Steps in a calendar, a level with an effect, noise that varies, and a row number."""
     rng = np.random.default_rng(seed)
@@ -104,8 +167,7 @@ def large():
 @pytest.mark.slow
 def test_a_large_table_gets_calibrated_deep_neurons(large):
     table, y, truth, noise = sales(3000, 1)
-    assert isinstance(large.model_.kernel.model.kernel, DeepKernel)
-    assert large.held_out_losses_["sinusoids"] < large.held_out_losses_["plain"]
+    assert isinstance(large.model_.kernel, DeepKernel)
     mean, sd = large.predict(table, return_std=True)
     assert np.sqrt(np.mean((mean - truth) ** 2)) < 0.15
     assert 0.92 < coverage(large, table, y) < 0.98
@@ -123,8 +185,7 @@ def test_the_same_seed_gives_the_same_model_with_or_without_copies(large):
 
 
 @pytest.mark.slow
-def test_a_large_classifier_reads_every_pool_and_obeys_weights(monkeypatch):
-    monkeypatch.setattr(estimators, "POOL_ROWS", 1000)
+def test_a_large_classifier_keeps_a_rare_class_and_obeys_weights():
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (3000, 2))
     labels = np.where(X[:, 0] > 0, "right", rng.choice(["light", "heavy"], 3000))
@@ -135,26 +196,15 @@ def test_a_large_classifier_reads_every_pool_and_obeys_weights(monkeypatch):
     np.testing.assert_allclose(found, [[0.8, 0.2, 0, 0], [0, 0, 0, 1]], atol=0.06)
 
 
-def test_training_that_diverges_goes_back_and_slows_down():
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(600, 2))
-    rows = deep.EncodedRows(X, X[:, :1], np.ones(600))
-    candidate = deep.Candidate(rows, rows, 600, 0, False, rng)
-    batches, shares = rows.drawn((3, deep.STEPS_PER_CALL, 256), rng), np.array([0, 0.3, 0.7])
-    candidate.train(rows._replace(Y=np.full((600, 1), np.nan)), batches, shares)
-    assert (candidate.loss, candidate.caution) == (np.inf, 0.5)
-    candidate.train(rows, batches, shares)
-    assert candidate.loss < 0.1 and candidate.caution == 0.5
-    assert tf.reduce_all(tf.math.is_finite(candidate.model.predict_y(X)))
-
-
 @pytest.mark.slow
-def test_a_fit_that_never_recovers_leaves_no_model(monkeypatch):
-    monkeypatch.setattr(deep, "RATE", np.inf)
-    model = NeuronGPRegressor(0, effort=0.01)
-    with pytest.raises(RuntimeError, match="diverged"):
-        model.fit(*sales(2000, 0)[:2])
-    assert not isinstance(getattr(model, "model_", None), gpflow.models.GPModel)
+def test_rare_labels_on_a_large_grid_of_flags_all_count():
+    rng = np.random.default_rng(0)
+    X = rng.integers(2, size=(9000, 5))
+    inside = X[:, :3].all(1)
+    labels = inside & (rng.random(9000) < 0.2)
+    found = NeuronGPClassifier(0, effort=0.1).fit(X, labels).predict_proba(X)[:, 1]
+    assert found[inside].mean() == pytest.approx(labels[inside].mean(), abs=0.02)
+    assert found[~inside].mean() < 0.005
 
 
 @pytest.mark.slow

@@ -25,7 +25,7 @@ y = np.sin(X.a) + 0.1 * rng.normal(size=60)
 BOTH = [(NeuronGPRegressor(0), y), (NeuronGPClassifier(0), y > 0)]
 
 
-@parametrize_with_checks([NeuronGPRegressor(), NeuronGPClassifier()])
+@parametrize_with_checks([NeuronGPRegressor(effort=0.3), NeuronGPClassifier()])
 def test_estimator_checks(estimator, check):
     check(estimator)
 

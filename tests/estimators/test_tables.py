@@ -8,9 +8,8 @@ import pytest
 from sklearn import config_context
 
 from gpflow_nnfeatures.sklearn import NeuronGPClassifier, NeuronGPRegressor
-from gpflow_nnfeatures.sklearn.columns import Columns
-from gpflow_nnfeatures.sklearn.encoding import Encoder
-from gpflow_nnfeatures.sklearn.rows import independent_rows
+from gpflow_nnfeatures.sklearn.encoding import encode
+from gpflow_nnfeatures.sklearn.rows import grouped_rows, held_out_split
 
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
 rng = np.random.default_rng(0)
@@ -33,8 +32,7 @@ def predictions(X, y=y, new=None, weights=None):
 
 
 def encoded(table):
-    table = pd.DataFrame(table)
-    return Encoder(Columns(table, np.arange(N))).fit_transform(table, y.to_numpy()[:, None])
+    return encode(table, y.to_numpy()[:, None], np.random.default_rng(0))[1]
 
 
 FORMS = {
@@ -52,6 +50,19 @@ FORMS = {
     "periods": lambda T: T.assign(sold=T.sold.dt.to_period("h")),
     "iso text": lambda T: T.assign(sold=T.sold.astype(str)),
     "day first": lambda T: T.assign(sold=T.sold.dt.strftime("%d/%m/%Y %H:%M")),
+    "some times": lambda T: T.assign(
+        sold=T.sold.dt.strftime("%m/%d/%Y %I:%M %p").str.removesuffix(" 12:00 AM")
+    ),
+    "short years": lambda T: T.assign(sold=T.sold.dt.strftime("%m/%d/%y %H:%M")),
+    "month names": lambda T: T.assign(sold=T.sold.dt.strftime("%a, %d %b %Y %H:%M")),
+    "offsets": lambda T: T.assign(sold=T.sold.dt.tz_localize("Asia/Tokyo").astype(str)),
+    "times of day": lambda T: T.assign(wait=pd.to_datetime(T.wait, unit="m").dt.time),
+    "times as text": lambda T: T.assign(
+        wait=pd.to_datetime(T.wait, unit="m").dt.strftime("%I:%M%p")
+    ),
+    "durations as text": lambda T: T.assign(wait=pd.to_timedelta(T.wait - 500, "h").astype(str)),
+    "padded words": lambda T: T.assign(colour=T.colour.mask(T.is_new, T.colour + " ")),
+    "truths as text": lambda T: T.assign(is_new=T.is_new.astype(str).str.upper()),
     "durations": lambda T: T.assign(wait=pd.to_timedelta(T.wait, "min")),
     "duration objects": lambda T: T.assign(wait=pd.to_timedelta(T.wait, "min").astype(object)),
     "decimals": lambda T: T.assign(wait=T.wait.map(Decimal)),
@@ -92,12 +103,44 @@ def test_copies_and_rows_without_weight_change_nothing():
 
 
 def test_a_large_table_keeps_one_of_each_copy():
-    table, rows = pd.DataFrame(rng.normal(size=(40_000, 2))), rng.integers(40_000, size=90_000)
-    table, everything = table.iloc[rows], np.arange(len(rows))
-    columns, y = Columns(table, everything), rng.normal(size=40_000)[rows]
-    kept, weights = independent_rows(table, columns, everything, y, np.ones(len(rows)), False)
-    assert sorted(rows[kept]) == sorted(set(rows))
-    np.testing.assert_allclose(weights / weights.min(), np.bincount(rows)[rows[kept]])
+    rows, X = rng.integers(40_000, size=90_000), np.arange(40_000.0)[:, None]
+    y = rng.normal(size=40_000)[rows]
+    kept = grouped_rows(X[rows], y, np.ones(len(rows)), False, False, rng)
+    places = kept.X[:, 0].astype(int)
+    assert sorted(places) == sorted(set(rows))
+    np.testing.assert_allclose(kept.weights / kept.weights.min(), np.bincount(rows)[places])
+
+
+@pytest.mark.parametrize("case", ["labels", "labels on a grid", "rounded y", "a running number"])
+def test_copies_stay_on_one_side_of_the_split(case):
+    X, y = rng.normal(size=(3000, 3)), rng.normal(size=3000)
+    X[:, 0] = np.arange(3000) + 0.5 * (case == "labels")
+    X, y = np.tile(X.round(), (3, 1)) if "grid" in case else np.tile(X, (3, 1)), np.tile(y, 3)
+    X[:, 1] = np.arange(9000) if case == "a running number" else X[:, 1]
+    y = y if case == "a running number" else y.round() if case == "rounded y" else 1.0 * (y > 0)
+    is_label = "labels" in case
+    train, held = held_out_split(grouped_rows(X, y, np.ones(9000), is_label, False, rng), is_label)
+    assert not set(train.X[:, 0]) & set(held.X[:, 0])
+    assert len(set(held.X[:, 0])) >= 300 and len(set(train.X[:, 0])) >= 2600
+
+
+def test_a_survey_and_its_many_zeros_all_count_on_both_sides_of_the_split():
+    X, y = (
+        1.0 * rng.integers(3, size=(6000, 2)),
+        rng.exponential(size=6000) * (rng.random(6000) < 0.2),
+    )
+    train, held = held_out_split(grouped_rows(X, y, np.ones(6000), False, False, rng), False)
+    assert (len(train.y), len(held.y)) == (5400, 600)
+    assert np.mean(held.y == 0) == pytest.approx(0.8, abs=0.05)
+
+
+def test_a_common_value_of_y_is_split_by_rows_and_a_wide_join_by_y():
+    X, y = rng.normal(size=(5000, 2)), np.maximum(rng.normal(size=5000), -0.5)
+    _, held = held_out_split(grouped_rows(X, y, np.ones(5000), False, False, rng), False)
+    assert np.mean(held.y == -0.5) == pytest.approx(np.mean(y == -0.5), abs=0.06)
+    X, y = np.c_[np.repeat(X[:50, 0], 100), X[:, 1]], np.repeat(X[:50, 1], 100)
+    train, held = held_out_split(grouped_rows(X, y, np.ones(5000), False, False, rng), False)
+    assert len(held.y) == 500 and not set(train.y) & set(held.y)
 
 
 def test_flags_that_mostly_agree_on_a_label_all_count():
@@ -124,7 +167,7 @@ def test_what_was_never_seen_gives_the_spread_of_what_was():
     model = NeuronGPRegressor(0).fit(TABLE, y)
     by_colour = [model.predict(TABLE.assign(colour=c), True) for c in ("blue", "green", "red")]
     means, sds = np.swapaxes(by_colour, 0, 1)
-    for unseen in ("pink", None, 5):
+    for unseen in ("pink", None, np.nan):
         mean, sd = model.predict(TABLE.assign(colour=unseen), return_std=True)
         assert np.all((means.min(0) < mean) & (mean < means.max(0)) & (sd > sds.max(0)))
         assert np.median(sd) == pytest.approx(y.groupby(TABLE.colour).mean().std(ddof=0), rel=0.4)
@@ -142,11 +185,34 @@ def test_a_word_among_numbers_is_a_level():
 def test_many_levels_do_not_leak_their_own_targets():
     table = pd.DataFrame({"level": rng.integers(1000, size=2000).astype(str)}, dtype="category")
     noise, effect = rng.normal(size=(2000, 1)), np.sin(table.to_numpy(float))
-    encoder = Encoder(Columns(table, np.arange(2000)))
-    for Y, low, high in [(noise, -0.1, 0.1), (effect, 0.7, 1)]:
-        Z = encoder.fit_transform(table, Y)
+    for Y, low, high in [(noise, -0.1, 0.1), (effect + 0.01 * noise, 0.7, 1)]:
+        Z = encode(table, Y, rng)[1]
         assert Z.shape[1] < 5
         assert low < np.corrcoef(Z[:, -1], Y[:, 0])[0, 1] < high
+
+
+def test_every_row_of_a_long_table_informs_its_level():
+    levels = np.arange(140_000) % 40_000
+    Y = np.where(levels < 20_000, 1.0, -1.0)[:, None]
+    encoder, _ = encode(pd.DataFrame({"level": levels}, dtype="category"), Y, rng)
+    Z = encoder.transform(pd.DataFrame({"level": np.arange(40_000)}))
+    assert np.array_equal(np.sign(Z[:, -1:]), Y[:40_000])
+
+
+def test_a_label_that_only_a_level_explains_is_learnt():
+    own, rates = np.random.default_rng(0), np.tile([0.1, 0.9], 20)
+    levels = own.integers(40, size=1600)
+    X = [[f"shop {level}"] for level in levels]
+    found = NeuronGPClassifier(0).fit(X, own.random(1600) < rates[levels]).predict_proba(X)
+    assert np.mean(np.abs(found[:, 1] - rates[levels])) < 0.05
+
+
+def test_one_year_of_a_rising_series_goes_on_rising():
+    days = pd.DataFrame({"day": pd.date_range("2024", periods=366 + 31)})
+    trend = 0.01 * np.arange(len(days))
+    mean, sd = predictions(days[:366], trend[:366] + 0.3 * rng.normal(size=366), days[366:])
+    assert np.abs(mean - trend[366:]).max() < 0.3
+    np.testing.assert_allclose(sd, 0.3, rtol=0.25)
 
 
 def test_skew_and_outliers_hide_nothing():
