@@ -38,9 +38,6 @@ def test_an_overflow_at_a_trial_point_does_not_end_the_line_search(is_compiled):
         model.training_loss, model.trainable_variables, compile=is_compiled, options={"maxiter": 30}
     )
     assert np.std(model.predict_f(X)[0] - Y) < 0.75
-    model.kernel.lengthscales.assign([0.01, 0.01])
-    with pytest.raises(ValueError, match="overflows"):
-        model.predict_f(X)
 
 
 @pytest.mark.slow

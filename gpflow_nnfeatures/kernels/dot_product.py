@@ -13,7 +13,6 @@ import numpy as np
 import tensorflow as tf
 from gpflow.base import TensorData
 from gpflow.kernels.base import ActiveDims
-from tensorflow.python.eager.record import should_record_backprop
 
 from ..inputs import check_count
 from ..parameters import fixed, positive_parameter
@@ -21,7 +20,7 @@ from ..tensors import inner, require
 from .base import ScaledKernel, SlicingKernel
 
 MAX_EXPONENT = 340.0  # Past this, the square of k(x, x) overflows.
-TRIAL_EXPONENT = 40.0
+LEVEL_EXPONENT = 40.0
 MAX_SERIES_DEGREE = 1024
 
 
@@ -56,24 +55,20 @@ class DotProductKernel(ScaledKernel):
 
 
 class ExponentialGrowthKernel(DotProductKernel):
-    """k(x, x) grows as exp|x/ℓ|², so long rows are refused.
+    """k(x, x) grows as exp|x/ℓ|², up to about e⁴⁰. Longer rows are shortened to that length.
 
-    An error would abort a line search at its trial point, and a k(x, x) that swamps float64 would
-    end it in NaN. So wherever an optimizer may have chosen the lengthscales, rows are shortened
-    until k(x, x) is about e⁴⁰. The loss is then merely huge, and the search steps back.
+    At a line search's trial point, a larger k(x, x) would swamp float64, and an error would end the
+    search. Now the loss is merely huge, and the search steps back. So rows are refused only under
+    the user's own lengthscales, where an overflow means that those are in the wrong units.
     """
 
     def scale(self, X: tf.Tensor) -> tf.Tensor:
         lengthscales = tf.convert_to_tensor(self.lengthscales)
         scaled = X / lengthscales
         exponents = tf.reduce_sum(tf.square(scaled), -1, keepdims=True)
-        if tf.executing_eagerly() and not should_record_backprop([lengthscales]):
-            self.check_exponents(exponents, MAX_EXPONENT)
-            return scaled
         is_given = tf.reduce_all(tf.abs(lengthscales / self._given_lengthscales - 1) < 1e-12)
         self.check_exponents(exponents, MAX_EXPONENT, is_given)
-        limit = TRIAL_EXPONENT - tf.math.log(tf.clip_by_value(self.variance, 1e-100, 1.0))
-        limit = tf.where(is_given, np.float64(MAX_EXPONENT), limit)
+        limit = LEVEL_EXPONENT - tf.math.log(tf.clip_by_value(self.variance, 1e-100, 1.0))
         return scaled * tf.sqrt(limit / tf.maximum(exponents, limit))
 
     def check_exponents(self, exponents: Any, limit: float, applies: Any = True) -> None:
@@ -99,7 +94,7 @@ class ExpDotProduct(ExponentialGrowthKernel):
         k(x, x′) = variance · exp(x·x′/ℓ²)
 
     It is the squared exponential without its decay, so the prior variance grows fast with |x|. Keep
-    |x/ℓ| below about 3. Rows that would overflow are refused.
+    |x/ℓ| below about 3. A row whose k(x, x) would pass e⁴⁰ is shortened to about that value.
 
     :param variance: the kernel's overall size.
     :param lengthscales: ℓ: a number, or one per column.

@@ -41,3 +41,15 @@ def test_overflow_names_a_lengthscale_that_works(cls):
     kernel = cls(lengthscales=float(re.search(r"lengthscales=(\S+)", str(refusal.value))[1]))
     assert nnf.NeuronFeatures.from_data(X, kernel, 4).num_inducing == 4
     assert np.max(kernel(X)) < 100
+
+
+@pytest.mark.parametrize("cls", [kernels.ExpDotProduct, kernels.CoshDotProduct])
+def test_a_far_row_has_one_value_however_the_kernel_is_made_and_called(cls):
+    X, trained = tf.constant([[0.5, 0.2], [9.0, 3.0]], tf.float64), cls(lengthscales=2.0)
+    trained.lengthscales.assign(1.0)
+    shortened = X.numpy() * [[1], [np.sqrt(40 / 90)]]
+    for kernel in (trained, cls()):
+        with tf.GradientTape():
+            taped = kernel(X, X)
+        for found in (kernel(X, X), taped, tf.function(kernel)(X, X)):
+            np.testing.assert_allclose(found, kernel.tau(shortened @ shortened.T))
