@@ -8,7 +8,6 @@ from typing import Any
 import gpflow
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager.record import could_possibly_record
 
 from .inputs import Array, num_rows, take_rows
 from .tensors import traced, with_shape
@@ -61,9 +60,21 @@ def even_slices(size: int, count: int) -> list[slice]:
     return [slice(i, j) for i, j in pairwise(size * n // count for n in range(count + 1))]
 
 
-def wants_only_values() -> bool:
-    """Whether the caller is outside every trace and every gradient tape."""
-    return tf.executing_eagerly() and not could_possibly_record()
+def with_gradient_of(function: Callable[[], Any], values: Any, sources: list[Any]) -> Any:
+    """The `values` of `function()`, which runs only if a tape asks for a gradient in `sources`."""
+    was_asked = False
+
+    def gradient(*upstream: tf.Tensor) -> Any:
+        nonlocal was_asked
+        was_asked = True
+        with tf.GradientTape() as tape:
+            tape.watch(sources)
+            again = tf.nest.flatten(function())
+        return tape.gradient(again, sources, list(upstream), unconnected_gradients="zero")
+
+    found = tf.custom_gradient(lambda *_: (values, gradient))(*sources)
+    # A ForwardAccumulator asks at once, and no tape records while it does.
+    return function() if was_asked else found
 
 
 class Layout:
@@ -117,11 +128,18 @@ class Graphs:
         return Graphs, ()
 
     def of(self, name: Any, function: Callable[..., Any], modules: Any, *shapes: Any) -> Any:
-        """The graph of `function`, which depends on `modules` and takes tensors of these shapes."""
+        """The graph of `function`, which depends on `modules` and takes tensors of these shapes.
+
+        It has no gradient, since TensorFlow's higher derivatives of a graph fail in its loops.
+        """
+
+        def values(*arguments: tf.Tensor) -> Any:
+            return tf.nest.map_structure(tf.stop_gradient, function(*arguments))
+
         key, jitter = (name, *map(tuple, shapes)), gpflow.default_jitter()
         layout, graph = self._graphs.get(key, (None, None))
         if layout is None or not layout.is_same(Layout(modules, jitter)):
-            graph = traced(function, *(tf.TensorSpec(shape, tf.float64) for shape in shapes))
+            graph = traced(values, *(tf.TensorSpec(shape, tf.float64) for shape in shapes))
             self._graphs[key] = Layout(modules, jitter), graph
         return graph
 

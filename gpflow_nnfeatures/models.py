@@ -17,7 +17,7 @@ from gpflow.base import MeanAndVariance
 from gpflow.posteriors import PrecomputeCacheType, create_posterior
 from gpflow.utilities import assert_params_false, deepcopy
 
-from .batches import Graphs, Layout, in_batches, wants_only_values
+from .batches import Graphs, Layout, in_batches, with_gradient_of
 from .inducing_variables.finite_rank import SharedFiniteRankFeatures
 from .inputs import (
     Array,
@@ -233,7 +233,7 @@ class FittedSVGP(gpflow.models.SVGP):
             f = latent(X, full_cov)
             return getattr(self.likelihood, method)(X, *f, *Y) if method else f
 
-        if not wants_only_values():
+        if not tf.executing_eagerly():
             return partial(finished, self._latent)
         prior = self.kernel, self.inducing_variable, self.mean_function, self.whiten
         q = tf.convert_to_tensor(self.q_mu), self._graphs.value(self.q_sqrt)
@@ -244,10 +244,14 @@ class FittedSVGP(gpflow.models.SVGP):
         def by_graph(*rows: tf.Tensor) -> Any:
             shapes = [A.shape for A in q] + [[*[None] * (A.ndim - 1), A.shape[-1]] for A in rows]
             graph = self._graphs.of((method, full_cov), of_q, (prior, self.likelihood), *shapes)
+            eagerly = partial(finished, self._latent, *rows)
             try:
-                return graph(*q, *rows)
+                values = graph(*q, *rows)
             except tf.errors.InvalidArgumentError:  # Eagerly, a failed check says what it found.
-                return finished(self._latent, *rows)
+                return eagerly()
+            of_q_u = (getattr(A, "unconstrained_variable", A) for A in (self.q_mu, self.q_sqrt))
+            sources = [A for A in (*rows, *of_q_u, *graph.variables) if A.dtype.is_floating]
+            return with_gradient_of(eagerly, values, sources)
 
         return by_graph
 
@@ -329,7 +333,7 @@ class _Posterior(gpflow.Module):
     def __init__(self, model: FittedSVGP, stock: gpflow.posteriors.AbstractPosterior) -> None:
         super().__init__()
         self._by_rows, self.stock = model._by_rows, stock
-        if wants_only_values() and stock.cache and isinstance(stock.cache[0], tf.Tensor):
+        if tf.executing_eagerly() and stock.cache and isinstance(stock.cache[0], tf.Tensor):
             # Until the cache is updated, the model's graph serves it, with q(u) as it is now.
             q = tf.convert_to_tensor(model.q_mu), model._graphs.value(model.q_sqrt)
             view = copy.copy(model)
@@ -345,7 +349,7 @@ class _Posterior(gpflow.Module):
         self, Xnew: Any, full_cov: bool = False, full_output_cov: bool = False
     ) -> MeanAndVariance:
         cache = self.stock.cache
-        if wants_only_values() and self._snapshot and cache and cache[0] is self._snapshot[0]:
+        if tf.executing_eagerly() and self._snapshot and cache and cache[0] is self._snapshot[0]:
             return self._snapshot[1](Xnew, full_cov, full_output_cov)
         return self._by_rows(self.stock.predict_f, Xnew, full_cov, full_output_cov)
 

@@ -248,3 +248,29 @@ def test_a_fitted_model_keeps_its_gradients_and_a_posterior_its_cache(tmp_path):
     np.testing.assert_allclose(opened.predict_f(X), before, rtol=1e-7)
     posterior.update_cache()
     np.testing.assert_allclose(posterior.predict_f(X), after, rtol=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_shape_checks")
+@pytest.mark.parametrize("num_outputs", [1, 2])
+def test_a_fitted_model_has_the_derivatives_of_a_stock_one(num_outputs):
+    data = stored_fits.X, np.c_[stored_fits.Y, stored_fits.X][:, :num_outputs]
+    model = stored_fits.quietly(nnf.fit_streaming, data, gpflow.kernels.RBF(), 15)
+    X, stock = tf.constant(stored_fits.X[:3]), assert_predicts_as_stock(model)
+
+    def derivatives(model, predictor):
+        sources = [X, *model.kernel.trainable_variables, *model.q_sqrt.variables]
+        with tf.GradientTape() as outer:
+            outer.watch(X)
+            with tf.GradientTape() as tape:
+                tape.watch(X)
+                total = tf.reduce_sum(predictor.predict_f(X))
+            first = tape.gradient(total, sources if predictor is model else [X])
+            size = sum(tf.reduce_sum(slope**2) for slope in first)
+        with tf.autodiff.ForwardAccumulator(X, tf.ones_like(X)) as forward:
+            variance = predictor.predict_f(X)[1]
+        return [*first, *outer.gradient(size, sources[: len(first)]), forward.jvp(variance)]
+
+    for ours, theirs in [(model, stock), (model.posterior(), stock.posterior())]:
+        for found, true in zip(derivatives(model, ours), derivatives(stock, theirs), strict=True):
+            np.testing.assert_allclose(found, true, rtol=1e-6, atol=1e-9)
