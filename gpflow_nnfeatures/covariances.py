@@ -6,7 +6,6 @@ from gpflow.covariances import Kuf, Kuu
 from gpflow.kernels import Kernel, SeparateIndependent
 
 from .inducing_variables.base import Features
-from .inducing_variables.concatenated import check_sum
 from .inducing_variables.finite_rank import SharedFiniteRankFeatures
 from .inducing_variables.stock_faults import check_slicing
 from .tensors import as_tensor, do_not_convert, with_shape
@@ -31,9 +30,7 @@ def Kuf_features(features: Features, kernel: Kernel, Xnew: TensorType) -> tf.Ten
     """[M, batch..., N]."""
     X = as_tensor(Xnew)
     check_slicing(kernel, X.shape[-1])
-    whole, kernel = kernel, features.covered(kernel)
-    if kernel is not whole:
-        check_sum(whole, X.shape[-1])
+    kernel = features.covered(kernel)
     if features.is_last_layer(kernel):
         return Kuf(features, kernel.kernel, kernel.embed(kernel.sliced(X)))
     X = features.slice(kernel, X)

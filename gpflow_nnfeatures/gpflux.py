@@ -19,7 +19,7 @@ from gpflux.sampling.sample import Sample
 from scipy.linalg import solve_triangular
 from scipy.linalg.lapack import dpstrf
 
-from .expansions.agreement import check_agreement, errors_from, probe_rows
+from .expansions.overrides import require_unchanged
 from .inducing_variables.base import Features
 from .inducing_variables.stock_faults import ignores_active_dims, unsliced_parts
 from .inputs import Array
@@ -128,10 +128,5 @@ def Kuf_decomposed(features: Features, kernel: Any, Xnew: TensorType) -> tf.Tens
     if parts := unsliced_parts(kernel._kernel, X.shape[-1]):
         remedy = "Pass the kernel itself, since our features need no decomposition"
         raise ignores_active_dims(type(kernel).__name__, parts[0], remedy)
-    if X.shape[-1] is not None:
-        check_agreement(kernel, _errors_of_wrapper, X.shape[-1])
+    require_unchanged(kernel)
     return Kuf(features, kernel._kernel, X)
-
-
-def _errors_of_wrapper(kernel: Any, width: int, _: None) -> list[tf.Tensor]:
-    return errors_from(kernel, probe_rows(width, 3.0), kernel._kernel)

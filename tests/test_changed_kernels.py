@@ -1,4 +1,4 @@
-"""A kernel that a user has changed is served only while features give a bound with it."""
+"""A kernel that a user has changed is served by default neurons, and refused by other features."""
 
 import gpflow
 import numpy as np
@@ -22,12 +22,6 @@ def overridden(kernel, name, method):
     setattr(kernel, name, lambda *args, **kwargs: method(kernel, *args, **kwargs))
 
 
-def scaled(name, factor, kernel):
-    """The present method `name`, times `factor(kernel)`."""
-    original = getattr(type(kernel), name)
-    return lambda self, *args, **kwargs: factor(self) * original(self, *args, **kwargs)
-
-
 CASES = [
     (Pair("corrected", "se"), "scaled_squared_euclid_dist"),
     (Pair("cos", "exp"), "tau"),
@@ -43,17 +37,12 @@ CASES = [
 ]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("change", [subclassed, overridden])
 @pytest.mark.parametrize(("pair", "name"), CASES, ids=str)
-def test_any_hook_is_refused_if_it_changes_values_and_served_if_not(pair, name, change):
+def test_any_override_is_refused(pair, name, change):
     features, kernel = pair.build(X, 4)
-    harmless, harmful = (scaled(name, lambda _, f=f: f, kernel) for f in (1.0, 1.01))
-    true = Kuf(features, kernel, X)
-    change(kernel, name, harmless)
-    np.testing.assert_array_equal(Kuf(features, kernel, X), true)
-    change(kernel, name, harmful)
-    with pytest.raises(TypeError, match=f"redefines {name}.*InducingPoints"):
+    change(kernel, name, getattr(type(kernel), name))
+    with pytest.raises(TypeError, match=f"redefines {name}.*default activation"):
         Kuf(features, kernel, X)
 
 
@@ -119,30 +108,22 @@ def test_default_neurons_are_units_of_the_kernel_as_it_now_is(make):
 
 @pytest.mark.parametrize("family", ["corrected", "quadrature"])
 @pytest.mark.parametrize("make", CHANGED)
-def test_changes_that_hide_from_a_simple_comparison_are_refused(make, family):
+def test_features_that_rely_on_a_formula_are_refused(make, family):
     with pytest.raises(TypeError, match="no bound"):
         FAMILIES[family](X, make(), 4)
 
 
-def test_a_traced_step_is_checked_and_gains_no_ops():
-    class Stretched(gpflow.kernels.SquaredExponential):
-        factor = 1.0
+def test_a_subclass_that_overrides_nothing_is_served():
+    class Described:
+        def describe(self):
+            return "short"
 
-        def scaled_squared_euclid_dist(self, X, X2=None):
-            return self.factor * super().scaled_squared_euclid_dist(X, X2)
+    class Short(Described, gpflow.kernels.SquaredExponential):
+        def __init__(self):
+            super().__init__(lengthscales=0.8)
 
-    features = Pair("corrected", "se").build(X, 4)[0]
-
-    def num_ops(kernel):
-        step = tf.function(lambda: (Kuu(features, kernel), Kuf(features, kernel, X)))
-        return len(step.get_concrete_function().graph.get_operations())
-
-    kernel = Stretched()
-    assert num_ops(kernel) == num_ops(gpflow.kernels.SquaredExponential())
-    assert_valid_bound(gpflow.models.SGPR((X, Y), kernel, features))
-    kernel.factor = 2.0
-    with pytest.raises(TypeError, match="no bound"):
-        num_ops(kernel)
+    kernel = Short()
+    assert_valid_bound(gpflow.models.SGPR((X, Y), kernel, FAMILIES["corrected"](X, kernel, 4)))
 
 
 def test_the_terms_of_a_traced_anova_are_checked():

@@ -2,5 +2,5 @@
 
 Default neurons are `pools` of the kernel's own values, which `radial` speeds up. Fixed activations
 need the kernel as a series in a dot product (`ridge`), and become `layers` of `ridge_functions`.
-`agreement` checks that a kernel is what its class says, and `remedies` names what else to use.
+`overrides` finds what a user has changed in a kernel, and `remedies` names what else to use.
 """

@@ -10,6 +10,7 @@ import math
 from typing import Any, Protocol
 
 import gpflow
+import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
@@ -18,8 +19,8 @@ from ..kernels.base import SlicingKernel
 from ..polynomials.profiles import TINY, safe_sqrt
 from ..tensors import with_shape
 from . import radial
-from .agreement import changes
 from .layers import polar
+from .overrides import changes
 from .remedies import remedy_for
 
 # The units of a pool may cancel, and scaling it to unit norm would then magnify their rounding
@@ -48,6 +49,11 @@ def slices_first(kernel: Kernel) -> bool:
 def sliced(kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
     """Rows in the space in which the centres of units lie."""
     return kernel.slice(X, None)[0] if slices_first(kernel) else X
+
+
+def seen_columns(kernel: Kernel, width: int) -> list[int]:
+    """Which of `width` columns `sliced` keeps, in its order."""
+    return np.arange(width)[kernel.active_dims if slices_first(kernel) else slice(None)].tolist()
 
 
 def call_sliced(kernel: Kernel, X: tf.Tensor, X2: tf.Tensor) -> tf.Tensor:

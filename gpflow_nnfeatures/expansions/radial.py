@@ -14,7 +14,7 @@ from gpflow.kernels import Kernel
 
 from ..kernels.zonal import MATERN, ChordalKernel, ZonalSquaredExponential
 from ..polynomials.profiles import TINY
-from .agreement import changes
+from .overrides import changes
 from .ridge import check_width
 
 # Beyond this the graph, which has ops for each member of a pool, would grow too long.

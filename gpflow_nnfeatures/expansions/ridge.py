@@ -18,11 +18,10 @@ import tensorflow as tf
 from gpflow.kernels import Kernel
 from scipy.special import factorial
 
-from ..inputs import Array, check_columns, subsample
+from ..inputs import check_columns
 from ..kernels.dot_product import (
     CoshDotProduct,
     ExpDotProduct,
-    ExponentialGrowthKernel,
     PowerSeries,
 )
 from ..kernels.zonal import ZonalKernel, lift
@@ -34,9 +33,7 @@ from ..polynomials.profiles import (
     taylor_coefficients,
 )
 from ..polynomials.recurrences import MAX_DEGREE
-from ..polynomials.series import series
-from ..tensors import inner, outer
-from .agreement import NUM_ROWS, TOLERANCE, changes, check_agreement, errors_from, probe_rows
+from .overrides import changes, require_unchanged
 from .remedies import remedy_for
 
 
@@ -70,61 +67,21 @@ class RidgeExpansion:
         return self.lift_height is not None
 
 
-def ridge_expansion(kernel: Kernel, input_dim: int, rows: Array | None = None) -> RidgeExpansion:
-    """The expansion of `kernel`, or a TypeError if it has none.
-
-    :param kernel: any kernel. One that a user has changed is compared with the expansion.
-    :param input_dim: the number of columns after slicing.
-    :param rows: sliced data to include in that comparison.
-    """
+def ridge_expansion(kernel: Kernel, input_dim: int) -> RidgeExpansion:
+    """The expansion of `kernel` on `input_dim` sliced columns, or a TypeError if it has none."""
     expansion = _expansion(kernel, input_dim)
-    check_agreement(kernel, _errors, input_dim, rows)
+    require_unchanged(kernel, ["tau", "shape_parameters"] * _takes_any_tau(kernel))
     return expansion
 
 
 def has_expansion(kernel: Kernel) -> bool:
     """Whether the kernel is of a type that has one, and no user's code can have changed that."""
     is_known = _expansion.dispatch(type(kernel)) is not _expansion.dispatch(object)
-    takes_any_tau = isinstance(kernel, ZonalKernel) and not kernel.is_normalised
-    return is_known and changes(kernel) in ([], ["tau"] * takes_any_tau)
+    return is_known and changes(kernel) in ([], ["tau"] * _takes_any_tau(kernel))
 
 
-def _errors(kernel: Kernel, width: int, data: Array | None) -> list[tf.Tensor]:
-    expansion = _expansion(kernel, width)
-    dim, profile = expansion.sphere_dim, expansion.profile
-    rows = probe_rows(width, 5.0 if isinstance(kernel, ExponentialGrowthKernel) else 300.0)
-    if dim is not None and not expansion.is_lifted:
-        rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    elif not isinstance(kernel, gpflow.kernels.Linear | gpflow.kernels.ArcCosine):
-        rows *= np.asarray(kernel.lengthscales)
-    if data is not None:
-        # Far from the origin, the stock squared distance is mostly rounding.
-        data = data[np.square(expansion.scale(tf.constant(data))).sum(1) < 1e6]
-        extremes = data[np.r_[data.argmin(0), data.argmax(0)]] if len(data) else data
-        rng = np.random.default_rng(0)
-        rows = np.vstack([rows, *(subsample(part, NUM_ROWS, rng) for part in (data, extremes))])
-
-    def expected(X: tf.Tensor) -> tf.Tensor:
-        e, amplitude, shift = expansion.embed(X)
-        t = inner(e, None)
-        if dim is not None:
-            t = tf.linalg.set_diag(t, tf.ones_like(amplitude))
-        if profile is None:
-            c = expansion.coefficients(max(expansion.degrees or ()))
-            tau = series(t, dim, c * tf.ones_like(t[:, :1]))
-        else:
-            tau = profile(t) if shift is None else profile(t, shift[:, None] + shift)
-        return outer(amplitude, None) * tau
-
-    errors = errors_from(kernel, rows, expected)
-    if dim is not None:
-        errors.append(tf.norm(expansion.embed(tf.constant(rows)).e, axis=1) - 1)
-    if dim is not None and profile is not None:
-        # Some kernels have their own formula for cₙ, which another τ would not obey.
-        bounds = gegenbauer_coefficients(profile, taylor_coefficients(profile), dim, 12)
-        errors.append(tf.nn.relu(expansion.coefficients(12) - bounds - TOLERANCE / 2))
-        errors.append(profile(tf.ones(1, tf.float64)) - 1)
-    return errors
+def _takes_any_tau(kernel: Kernel) -> bool:
+    return isinstance(kernel, ZonalKernel) and not kernel.is_normalised
 
 
 @singledispatch

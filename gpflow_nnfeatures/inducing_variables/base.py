@@ -14,6 +14,7 @@ import gpflow
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
+from ..expansions.overrides import require_unchanged
 from ..inputs import as_matrix, check_columns
 from ..kernels.base import signals_of
 from ..kernels.deep import DeepKernel
@@ -100,6 +101,7 @@ class Features(gpflow.inducing_variables.InducingVariables):
         """
         if not isinstance(kernel, gpflow.kernels.Sum):
             return kernel
+        require_unchanged(kernel)
         signals = list(signals_of(kernel).values())
         if len(signals) != 1:
             raise TypeError(

@@ -9,7 +9,7 @@ from gpflow.covariances import Kuf, Kuu
 from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 
-from ..expansions.agreement import changes, check_agreement, errors_of_calls, probe_rows
+from ..expansions.overrides import changes, require_unchanged
 from ..inputs import Array
 from ..kernels.base import signals_of
 from ..kernels.deep import DeepKernel
@@ -65,6 +65,8 @@ class ConcatenatedFeatures(Features):
         :param kernel: the model's kernel.
         :return: for each part, the index of its summand, and that kernel.
         """
+        if isinstance(kernel, gpflow.kernels.Sum):
+            require_unchanged(kernel)
         kernels = signals_of(kernel)
         signals = list(kernels)
         indices = signals * len(self.parts) if len(signals) == 1 else signals
@@ -102,7 +104,6 @@ class ConcatenatedFeatures(Features):
         return tf.concat(values, 0) * self._scales(covered)[:, None]
 
     def slice(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
-        check_sum(kernel, X.shape[-1])
         return X  # Each part slices for itself.
 
     def _scales(self, covered: list[tuple[int, Kernel]]) -> tf.Tensor:
@@ -136,17 +137,6 @@ def _cross(part: Part, other: Part, kernel: Kernel) -> tf.Tensor:
         f"{type(other).__name__} under {type(kernel).__name__}. Join either with InducingPoints, "
         "or give each its own summand of a Sum kernel."
     )
-
-
-def check_sum(kernel: Kernel, width: int | None) -> None:
-    """Refuse a Sum that a user has changed, unless it still adds its parts on `width` columns."""
-    if isinstance(kernel, gpflow.kernels.Sum) and width is not None:
-        check_agreement(kernel, _errors_of_sum, width)
-
-
-def _errors_of_sum(kernel: Kernel, width: int, _: None) -> list[tf.Tensor]:
-    X = tf.constant(probe_rows(width, 3.0))
-    return errors_of_calls(kernel, X, sum(k(X) for k in kernel.kernels))
 
 
 def covered_by_units(kernel: Kernel) -> Kernel:

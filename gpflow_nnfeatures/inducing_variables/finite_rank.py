@@ -1,14 +1,12 @@
 """The weights of a finite-rank kernel's own feature map, as inducing variables."""
 
-import numpy as np
 import tensorflow as tf
 from gpflow.inducing_variables import SharedIndependentInducingVariables
 from gpflow.kernels import Kernel
 
-from ..expansions.agreement import check_agreement, errors_from, probe_rows
+from ..expansions.overrides import require_unchanged
 from ..inputs import check_count
 from ..kernels.base import FiniteRankKernel
-from ..tensors import inner
 from .base import Features
 
 
@@ -33,6 +31,7 @@ class FiniteRankFeatures(Features):
                 f"These features are the weights of a finite-rank kernel. With "
                 f"{type(kernel).__name__} they give no bound: use the kernel they were made for."
             )
+        require_unchanged(kernel)
         if kernel.rank < self.num_inducing:
             raise ValueError(
                 f"{self.num_inducing} features exceed the kernel's rank, {kernel.rank}. "
@@ -48,21 +47,7 @@ class FiniteRankFeatures(Features):
         return tf.eye(self.num_inducing, dtype=tf.float64)
 
     def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
-        kernel = self._checked(kernel)
-        if X.shape[1] is not None:
-            check_agreement(kernel, _errors, X.shape[1])
-        return tf.transpose(kernel.feature_map(X)[:, : self.num_inducing])
-
-
-def _errors(kernel: FiniteRankKernel, width: int, _: None) -> list[tf.Tensor]:
-    def expected(X: tf.Tensor) -> tf.Tensor:
-        """The kernel's own matrix, raised until it leaves a valid remainder beside φφᵀ."""
-        K = kernel._K(X, None)
-        scale = np.sqrt(np.abs(np.diag(K))) + 1e-100
-        remainder = (K - inner(kernel.feature_map(X), None)).numpy() / np.outer(scale, scale)
-        return K + np.diag(max(-np.linalg.eigvalsh(remainder)[0], 0) * scale**2)
-
-    return errors_from(kernel, probe_rows(width, 10.0), expected)
+        return tf.transpose(self._checked(kernel).feature_map(X)[:, : self.num_inducing])
 
 
 class SharedFiniteRankFeatures(SharedIndependentInducingVariables):

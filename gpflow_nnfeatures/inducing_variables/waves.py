@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
-from ..expansions.agreement import check_agreement, errors_from, probe_rows
+from ..expansions.overrides import require_unchanged
 from ..expansions.remedies import remedy_for
 from ..inputs import Array, Seed, as_matrix, dates_as_days, subsample
 from ..kernels.anova import Index, SparseANOVA
@@ -138,7 +138,7 @@ class WaveFeatures(QuadratureFeatures):
                 f"and give no bound with it. Make them anew. {remedy_for(kernel)}"
             )
         if is_anova:
-            check_agreement(kernel, _errors_of_anova, self.input_dim)
+            require_unchanged(kernel)
 
     def _map(self, kernel: Kernel, function: Callable[..., tf.Tensor], *X: tf.Tensor) -> tf.Tensor:
         """function(term, waves, its columns of X) for each term, as [S, ...]."""
@@ -168,13 +168,6 @@ class WaveFeatures(QuadratureFeatures):
         values = self._map(kernel, partial(self.form.evaluate, dtype=self._precision), X)
         shape = [self.phases.shape.num_elements(), tf.shape(X)[0]]
         return _rows(tf.reshape(values, shape), self.kept)
-
-
-def _errors_of_anova(kernel: SparseANOVA, width: int, _: None) -> list[tf.Tensor]:
-    def expected(X: tf.Tensor) -> tf.Tensor:
-        return sum(kernel.term(i)(kernel.inputs(X, i)) for i in range(len(kernel.columns)))
-
-    return errors_from(kernel, probe_rows(width, 3.0), expected)
 
 
 def _rows(matrix: tf.Tensor, kept: Any) -> tf.Tensor:

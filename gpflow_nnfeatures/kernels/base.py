@@ -160,8 +160,8 @@ class FiniteRankKernel(SlicingKernel):
     """A kernel with an explicit feature map: k(x, x′) = φ(x)·φ(x′).
 
     The weights of φ are independent standard normals under the prior. As inducing variables they
-    have Kuu = I and Kuf = φ(x), exactly. A subclass may add a positive semi-definite remainder to
-    `_K` and `_K_diag`.
+    have Kuu = I and Kuf = φ(x), exactly. Our own subclasses may add a positive semi-definite
+    remainder to `_K` and `_K_diag`.
     """
 
     @property

@@ -21,7 +21,6 @@ def checked_rows(X: Any, kernel: Kernel) -> tuple[Array, RidgeExpansion]:
         # Beside a prior variance of e³⁶, float64 cannot see a noise of 1.
         kernel.check_exponents(np.square(X / np.asarray(kernel.lengthscales)).sum(1), 36.0)
     expansion.embed(tf.constant(X))
-    ridge_expansion(kernel, X.shape[1], X)
     if expansion.sphere_dim is None or expansion.is_lifted:
         scaled = expansion.scale(tf.constant(X)).numpy()
         spread, centre = scaled.std(0), np.abs(scaled.mean(0))

@@ -11,7 +11,7 @@ import numpy as np
 from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 
-from ...expansions.agreement import changes
+from ...expansions.overrides import changes, require_unchanged
 from ...inputs import as_matrix, check_count
 from ...kernels.anova import SparseANOVA
 from ...kernels.base import signals_of
@@ -19,7 +19,7 @@ from ...kernels.deep import DeepKernel, top_of
 from ...kernels.neuron import NeuronKernel
 from ...tensors import require_float64
 from ..base import Features
-from ..concatenated import ConcatenatedFeatures, Part, check_sum, covered_by_units, size_of
+from ..concatenated import ConcatenatedFeatures, Part, covered_by_units, size_of
 from ..finite_rank import FiniteRankFeatures
 
 Builder = Callable[[Any, Kernel, int], Features]
@@ -52,8 +52,8 @@ def per_summand(
         changes(kernel) or not any(isinstance(k, DeepKernel | NeuronKernel) for k in kernel.kernels)
     ):
         return build(X, covered_by_units(kernel), num_inducing)
+    require_unchanged(kernel)
     columns = np.eye(as_matrix(X).shape[1])
-    check_sum(kernel, len(columns))
     parts: dict[int, Part] = {}
     others = []
     for index, k in signals_of(kernel).items():
