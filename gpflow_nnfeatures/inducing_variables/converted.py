@@ -9,7 +9,7 @@ from gpflow import inducing_variables as stock
 from gpflow.kernels import Kernel, MultioutputKernel
 from scipy.spatial import KDTree
 
-from ..expansions.pools import PoolLayer, sliced
+from ..expansions.pools import PoolLayer, seen_columns, sliced
 from ..inputs import as_matrix
 from ..kernels.deep import DeepKernel
 from ..parameters import fixed
@@ -22,6 +22,31 @@ from .starts.neurons import LEARNED_POOL_SIZE, check_sizes
 Model = TypeVar("Model", bound=gpflow.models.GPModel)
 
 
+class PriorOnPoints(gpflow.Module):
+    """The prior on Z, as one on the first unit of each pool. Columns that W lacks stay put.
+
+    :param Z: the inducing points, with their prior.
+    :param columns: those of Z that W holds.
+    :param share: the power of the density, where several sets of neurons come from this Z.
+    """
+
+    def __init__(self, Z: gpflow.Parameter, columns: list[int], share: float) -> None:
+        super().__init__()
+        self.prior, self.start, self.share = Z.prior, Z.numpy(), share
+        is_unconstrained = Z.prior_on == gpflow.base.PriorOn.UNCONSTRAINED
+        self.transform = Z.transform if is_unconstrained else None
+        self.order = np.arange(Z.shape[1])
+        self.order[columns] = Z.shape[1] + np.arange(len(columns))
+
+    def log_prob(self, W: tf.Tensor) -> tf.Tensor:
+        first = tf.convert_to_tensor(W)[:: W.shape[0] // len(self.start)]
+        Z = tf.gather(tf.concat([self.start, first], 1), self.order, axis=1)
+        if self.transform is None:
+            return self.share * tf.reduce_sum(self.prior.log_prob(Z))
+        density = tf.reduce_sum(self.prior.log_prob(self.transform.inverse(Z)))
+        return self.share * (density + self.transform.inverse_log_det_jacobian(Z, 2))
+
+
 class ConvertedNeurons(NeuronFeatures):
     """Pools that start with the very Kuu and Kuf of inducing points, so q(u) needs no change.
 
@@ -31,9 +56,12 @@ class ConvertedNeurons(NeuronFeatures):
     :param points: the inducing points.
     :param kernel: their kernel.
     :param pool_size: the number of units in each pool.
+    :param share: of any prior on the points, which other neurons may have been made from too.
     """
 
-    def __init__(self, points: stock.InducingPoints, kernel: Kernel, pool_size: int) -> None:
+    def __init__(
+        self, points: stock.InducingPoints, kernel: Kernel, pool_size: int, share: float = 1.0
+    ) -> None:
         whole, covered = as_matrix(points.Z, "Z"), covered_by_units(kernel)
         Z = np.asarray(sliced(covered, whole))
         check_sizes(len(Z), pool_size, 0)
@@ -45,6 +73,8 @@ class ConvertedNeurons(NeuronFeatures):
         # A transform may be what keeps the points where the kernel is defined.
         transform = points.Z.transform if np.array_equal(Z, whole) else None
         self.W = gpflow.Parameter(W, transform=transform, trainable=points.Z.trainable)
+        if points.Z.prior is not None:
+            self.W.prior = PriorOnPoints(points.Z, seen_columns(covered, whole.shape[1]), share)
 
         norms = self.layer(covered).unit_norms[:, 0]
         noise = np.maximum(kernel(whole, full_cov=False) - norms**2, 0)
@@ -75,7 +105,8 @@ def to_neurons(model: Model, pool_size: int = LEARNED_POOL_SIZE) -> Model:
     """A copy of a model with inducing points, in which each point has become a pool of neurons.
 
     The copy has the model's ELBO and predictions, and more room to improve: train it as before,
-    with a new optimizer. What was frozen stays frozen, but the weights within the pools train.
+    with a new optimizer. What was frozen stays frozen, but the weights within the pools train. A
+    prior on the points passes to the first unit of each pool, so the loss is the same too.
 
     :param model: an SVGP, an SGPR or another GPflow model with `InducingPoints`, bare or in one of
         the multi-output wrappers. It is left as it is. Points that several kernels share become
@@ -92,10 +123,15 @@ def to_neurons(model: Model, pool_size: int = LEARNED_POOL_SIZE) -> Model:
     return model
 
 
-def _converted(inducing: Any, kernel: Kernel, pool_size: int) -> Any:
+def _converted(inducing: Any, kernel: Kernel, pool_size: int, share: float = 1.0) -> Any:
     if isinstance(inducing, stock.MultioutputInducingVariables):
         kernel = kernel.kernel if isinstance(kernel, DeepKernel) else kernel
-        neurons = [_converted(*latent, pool_size) for latent in latents(inducing, kernel)]
+        pairs = latents(inducing, kernel)
+        sources = [id(getattr(points, "Z", points)) for points, _ in pairs]
+        neurons = [
+            _converted(*pair, pool_size, 1 / sources.count(source))
+            for pair, source in zip(pairs, sources, strict=True)
+        ]
         is_shared = isinstance(inducing, stock.FallbackSharedIndependentInducingVariables)
         if is_shared and len(neurons) == 1:
             return type(inducing)(neurons[0])
@@ -109,4 +145,4 @@ def _converted(inducing: Any, kernel: Kernel, pool_size: int) -> Any:
             f"Bare InducingPoints under a {type(kernel).__name__} are a variable for each output, "
             "which neurons are not. Train with SharedIndependentInducingVariables."
         )
-    return ConvertedNeurons(inducing, kernel, pool_size)
+    return ConvertedNeurons(inducing, kernel, pool_size, share)

@@ -5,6 +5,8 @@ import pickle
 import gpflow
 import numpy as np
 import pytest
+import tensorflow as tf
+import tensorflow_probability as tfp
 from gpflow import inducing_variables as wrappers
 
 import gpflow_nnfeatures as nnf
@@ -83,6 +85,30 @@ def test_a_trained_model_goes_on_to_a_better_bound_and_the_original_stays():
     assert float(model.elbo()) == before
     assert_valid_bound(converted)
     np.testing.assert_allclose(nnf.to_network(converted)(X), converted.predict_f(X)[0], atol=1e-9)
+
+
+@pytest.mark.parametrize("prior_on", ["constrained", "unconstrained"])
+@pytest.mark.parametrize("case", ["all columns", "one column", "shared"])
+def test_a_prior_on_the_points_keeps_the_loss_and_its_slope(case, prior_on):
+    prior = tfp.distributions.Normal(X[5:10], np.array([0.5, 2.0]))
+    transform = tfp.bijectors.Scale(np.float64(3)) if case == "all columns" else None
+    Z = gpflow.Parameter(X[:5], transform=transform, prior=prior, prior_on=prior_on)
+    inducing, data = wrappers.InducingPoints(Z), (X, Y)
+    kernel = stock.RBF(active_dims=[1] if case == "one column" else None)
+    if case == "shared":
+        kernel = stock.LinearCoregionalization([kernel, stock.Matern32()], np.ones((1, 2)))
+        inducing = wrappers.SharedIndependentInducingVariables(inducing)
+    model = svgp(kernel, inducing, 1 + (case == "shared"))
+    converted = pickle.loads(pickle.dumps(nnf.to_neurons(model)))
+    assert float(converted.training_loss(data)) == pytest.approx(float(model.training_loss(data)))
+    assert "prior_on_points" in gpflow.utilities.tabulate_module_summary(converted)
+    neurons = getattr(
+        converted.inducing_variable, "inducing_variables", [converted.inducing_variable]
+    )
+    with tf.GradientTape() as tape:
+        density = model.log_prior_density() + converted.log_prior_density()
+    true, *found = tape.gradient(density, [p.variables[0] for p in (Z, *(n.W for n in neurons))])
+    np.testing.assert_allclose(sum(found)[::2, -1], true[:, -1])
 
 
 def test_frozen_points_stay_frozen():
