@@ -112,13 +112,14 @@ def _rows(W: tf.Tensor) -> tf.Tensor:
     return tf.reshape(W, [-1, W.shape[-1]])
 
 
-def _on_its_sphere(kernel: Kernel, W: tf.Tensor) -> tf.Tensor:
+def on_its_sphere(kernel: Kernel, W: tf.Tensor) -> tf.Tensor:
+    """Centres move freely, so a kernel of unit vectors gets their directions."""
     return polar(W)[0] if getattr(kernel, "on_sphere", False) else W
 
 
 def _sliced_pools(kernel: Kernel, W: tf.Tensor) -> tf.Tensor:
     rows = sliced(kernel, _rows(W))
-    return _on_its_sphere(kernel, tf.reshape(rows, [*W.shape[:2], rows.shape[-1]]))
+    return on_its_sphere(kernel, tf.reshape(rows, [*W.shape[:2], rows.shape[-1]]))
 
 
 class _SummedUnits:
@@ -181,7 +182,7 @@ class PoolLayer:
     """
 
     def __init__(self, kernel: Kernel, W: tf.Tensor, mixing: tf.Tensor) -> None:
-        W = _on_its_sphere(kernel, W)
+        W = on_its_sphere(kernel, W)
         self.centres, self.units = _rows(W), units_of(kernel, W)
         products = self.units.within_pools()
         self.unit_norms = safe_sqrt(tf.linalg.diag_part(products), TINY)

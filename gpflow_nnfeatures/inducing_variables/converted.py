@@ -89,6 +89,10 @@ class ConvertedNeurons(NeuronFeatures):
     def layer(self, kernel: Kernel) -> PoolLayer:
         return self._pools(kernel)
 
+    def units(self, kernel: Kernel) -> tuple[tf.Tensor, tf.Tensor]:
+        centres, weights = super().units(kernel)
+        return centres, weights * self.norms[:, None]
+
     def gram(self, kernel: Kernel) -> tf.Tensor:
         noise = tf.linalg.diag(tf.square(self.noise_sd))
         return super().gram(kernel) * (self.norms[:, None] * self.norms) + noise

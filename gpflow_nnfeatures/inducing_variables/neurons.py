@@ -16,9 +16,9 @@ from .. import activations
 from ..activations import ActivationLike, ClosedForm, Learned
 from ..expansions import radial
 from ..expansions.layers import ExpandedLayer, fixed_layer, learned_layer
-from ..expansions.pools import PoolLayer, sliced, slices_first
+from ..expansions.pools import PoolLayer, on_its_sphere, sliced, slices_first
 from ..expansions.ridge import RidgeExpansion, has_expansion, ridge_expansion
-from ..expansions.ridge_functions import RidgeLayer
+from ..expansions.ridge_functions import RidgeLayer, gamma_of
 from ..inputs import Seed, as_matrix, check_count
 from ..kernels.base import active_columns
 from ..kernels.neuron import NeuronKernel
@@ -215,6 +215,20 @@ class NeuronFeatures(Features):
         if isinstance(layer, PoolLayer):
             return replace(self._ridges(kernel), known_scales=layer.scales)  # type: ignore[call-arg]
         return layer
+
+    def units(self, kernel: Kernel) -> tuple[tf.Tensor, tf.Tensor]:
+        """Plain RBF units as z(x) = Σₖ aₖ k(wₖ, x).
+
+        :param kernel: the `innermost` kernel.
+        :return: the sliced centres w as [M·pool_size, D], and the weights a as [M, pool_size].
+        """
+        layer: Any = self.layer(kernel)
+        if isinstance(layer, PoolLayer):
+            return layer.centres, layer.weights
+        # A ridge function leaves out the amplitude of k(w, x) at w.
+        z, centres = layer.unit_ridges(), on_its_sphere(kernel, tf.convert_to_tensor(self.W))
+        sizes = z.beta if z.gamma is None else gamma_of(z)
+        return centres, sizes[..., 0] / self._pooled(layer.expansion.embed(centres).amplitude)
 
     def _pools(self, kernel: Kernel) -> PoolLayer:
         W = tf.convert_to_tensor(self.W)
