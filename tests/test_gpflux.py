@@ -40,7 +40,7 @@ def test_a_two_layer_deep_gp_trains_and_samples():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("whiten", "q_diag"), [(True, False), (False, True)])
-@pytest.mark.parametrize("pair", ONE_PER_FAMILY, ids=str)
+@pytest.mark.parametrize("pair", [*ONE_PER_FAMILY[:-1], Pair("relu+points", "matern32")], ids=str)
 def test_draws_have_the_mean_and_covariance_of_predict_f(pair, whiten, q_diag):
     tf.random.set_seed(0)
     X, rng, draws = regression_data(20, 2)[0], np.random.default_rng(0), 8000
@@ -94,10 +94,9 @@ def test_a_draw_is_one_smooth_function_that_an_optimizer_can_climb():
         features, wrapped, np.ones((4, 1)), q_sqrt=np.eye(4)[None], whiten=True
     )
     first = sample(X).numpy()
-    sample(regression_data(20_000, 2, seed=1)[0])
-    assert len(sample.anchors) < 500
+    sample(regression_data(2000, 2, seed=1)[0])
     kernel.variance.assign(100.0)
-    np.testing.assert_allclose(sample(X[::-1])[::-1], first, atol=1e-3)
+    np.testing.assert_allclose(sample(X[::-1])[::-1], first, atol=1e-12)
 
     slope = tf.function(lambda x: tf.gradients(sample(x), x)[0])(tf.constant(X)).numpy()
     step = np.array([1e-3, 0])

@@ -95,19 +95,23 @@ class ConcatenatedFeatures(Features):
                 independent = tf.zeros([size_of(part), size_of(other)], tf.float64)
                 row.append(_cross(part, other, k) if index == other_index else independent)
             blocks.append(row)
-        scales = self._scales(covered)
+        scales = self.scales(covered)
         return tf.concat([tf.concat(row, 1) for row in blocks], 0) * (scales[:, None] * scales)
 
     def evaluate(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
         covered = self.part_kernels(kernel)
         values = [Kuf(part, k, X) for part, (_, k) in zip(self.parts, covered, strict=True)]
-        return tf.concat(values, 0) * self._scales(covered)[:, None]
+        return tf.concat(values, 0) * self.scales(covered)[:, None]
 
     def slice(self, kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
         return X  # Each part slices for itself.
 
-    def _scales(self, covered: list[tuple[int, Kernel]]) -> tf.Tensor:
-        """Points get unit norm too, so that the jitter means the same for all parts."""
+    def scales(self, covered: list[tuple[int, Kernel]]) -> tf.Tensor:
+        """Factors that give points unit norm too, so that the jitter means the same for all parts.
+
+        :param covered: the result of `part_kernels`.
+        :return: [M].
+        """
         scales = [
             tf.math.rsqrt(k(part.Z, full_cov=False) + 1e-100)
             if isinstance(part, InducingPoints)

@@ -101,6 +101,19 @@ class Windowed:
         angles = tf.matmul(nodes, x, transpose_b=True) + phases[:, None]
         return heights[:, None] * tf.cos(angles) * envelope
 
+    def read(self, kernel: Kernel, waves: Waves, omega: Array, shifts: Array) -> tf.Tensor:
+        """[M, L]: each u where f = a(x)·cos(ω·x/ℓ + shift), with the kernel's envelope a."""
+        w, v, _, scales, centre, phases = self._parts(kernel, waves)
+        nodes, widened = waves.nodes, omega * w
+        # The integral is a Gaussian bump at ω·w = ±ν. The rest gives the wave its unit norm.
+        height = tf.reduce_sum(tf.math.log1p(2 * w**2) / 4 + (nodes**2 - v**2) / (2 + 2 * w**2), 1)
+        exponent = height - tf.reduce_sum(nodes**2, 1) / 2
+        exponent = exponent[:, None] - tf.reduce_sum(widened**2, 1) / 2
+        t = tf.matmul(nodes, widened, transpose_b=True)
+        angles = tf.linalg.matvec(omega, centre / kernel.lengthscales) + shifts
+        bumps = (tf.exp(exponent - s * t) * tf.cos(angles + s * phases[:, None]) for s in (1, -1))
+        return sum(bumps) * scales[:, None] / (2 * tf.sqrt(kernel.variance + TINY))
+
 
 class Spherical:
     """The neurons a(x)·cos(w·e(x) + phase) of a zonal kernel, as polynomials of some degree."""
@@ -134,18 +147,18 @@ class Spherical:
         kept = np.flatnonzero(rank <= np.where(is_sine, most_sines, most_cosines))[:count]
         return Waves(nodes[kept], SINE * is_sine[kept])
 
-    def _layer(self, kernel: Kernel, waves: Waves) -> Any:
+    def layer(self, kernel: Kernel, waves: Waves) -> Any:
         expansion, phases = ridge_expansion(kernel, self.input_dim), waves.phases[:, None]
         nodes = waves.nodes[:, None]
         return fixed_layer(expansion, Cos(), nodes, phases, tf.ones_like(phases), self.degree)
 
     def gram(self, kernel: Kernel, waves: Waves) -> tf.Tensor:
-        return self._layer(kernel, waves).gram()
+        return self.layer(kernel, waves).gram()
 
     def evaluate(
         self, kernel: Kernel, waves: Waves, X: tf.Tensor, dtype: tf.DType = tf.float64
     ) -> tf.Tensor:
-        return self._layer(kernel, waves).evaluate(X, dtype)
+        return self.layer(kernel, waves).evaluate(X, dtype)
 
 
 Form = Windowed | Spherical

@@ -121,11 +121,12 @@ class WaveFeatures(QuadratureFeatures):
     def num_inducing(self) -> int:
         return (self.phases if self.kept is None else self.kept).shape.num_elements()
 
-    def _stacked(self) -> list[tf.Tensor]:
+    def waves(self, index: Index) -> Waves:
+        """Those of one term, at their present values."""
         stacked = [self.nodes * self.scales[0][:, None], tf.convert_to_tensor(self.phases)]
-        if len(self.scales) == 1:
-            return stacked
-        return [*stacked, tf.convert_to_tensor(self.centre), self.window * self.scales[1]]
+        if len(self.scales) > 1:
+            stacked += tf.convert_to_tensor(self.centre), self.window * self.scales[1]
+        return Waves(*(tf.gather(values, index) for values in stacked))
 
     def check_kernel(self, kernel: Kernel) -> None:
         """Raise a TypeError unless these waves lie in the RKHS of `kernel`."""
@@ -143,12 +144,11 @@ class WaveFeatures(QuadratureFeatures):
     def _map(self, kernel: Kernel, function: Callable[..., tf.Tensor], *X: tf.Tensor) -> tf.Tensor:
         """function(term, waves, its columns of X) for each term, as [S, ...]."""
         self.check_kernel(kernel)
-        stacked, is_anova = self._stacked(), isinstance(kernel, SparseANOVA)
+        is_anova = isinstance(kernel, SparseANOVA)
 
         def one(index: Index) -> tf.Tensor:
-            waves = Waves(*(tf.gather(values, index) for values in stacked))
             inputs = [kernel.inputs(rows, index) if is_anova else rows for rows in X]
-            return function(term_of(kernel, index), waves, *inputs)
+            return function(term_of(kernel, index), self.waves(index), *inputs)
 
         if not is_anova:
             return one(0)[None]
