@@ -24,6 +24,9 @@ X, Y = regression_data(24, 2)
 FAR = 1.5 * X[:6]
 
 SERVED = [
+    *product(["learned", "relu", "harmonics"], ["ntk-relu", "nngp-erf", "arccosine1"]),
+    *product(["quadrature"], ["rule:anova", "rule:cosine+constant"]),
+    Pair("all-weights", "streamed-trend"),
     *product(["learned"], ["stock-matern12", "exponential", "rq", "periodic", "cosine", "product"]),
     *product(["learned"], ["index:product", "anova-se", "cosh", "polynomial", "power-series"]),
     *product(["learned"], ["matern32-sphere", "spectrum", "deep+white", "deep+se", "layer+matern"]),
@@ -149,7 +152,6 @@ def test_a_draw_compiles_and_is_saved(pair, tmp_path):
         lambda: Pair("learned", "users-kernel").build(X),
         lambda: Pair("cos+points", "se").build(X),
         lambda: Pair("quadrature", "anova-se").build(X),
-        lambda: Pair("quadrature", "rule:cosine+constant").build(X),
         lambda: (neurons(Warped()), Warped()),
         lambda: (wrappers.Multiscale(X[:3], np.ones((3, 2))), stock.RBF()),
     ],

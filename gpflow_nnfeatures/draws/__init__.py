@@ -2,8 +2,8 @@
 
     f(x) = g(x) + Kfu·Kuu⁻¹·(u − ⟨g, z⟩),    g from the prior, u from q(u)
 
-`priors` writes g as a random sum of basis functions, `products` gives ⟨g, z⟩ for each family of
-features z, and `functions` puts f together.
+`priors` writes g as a random sum of basis functions, with the help of `spheres` for zonal
+kernels. `products` gives ⟨g, z⟩ for each family of features z, and `functions` puts f together.
 """
 
 from .functions import FunctionDraws, draw_functions

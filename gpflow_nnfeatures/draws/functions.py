@@ -181,7 +181,7 @@ def draw_functions(model: Any, num_samples: int | None = None, seed: Seed = None
     :return: a function from X [N, D] to [num_samples, N, P], or to [N, P] for None.
     """
     if isinstance(model, gpflow.models.SVGP):
-        q = model.q_mu, model.q_sqrt, model.whiten
+        q: Any = model.q_mu, model.q_sqrt, model.whiten
     elif isinstance(model, gpflow.models.SGPR) and not isinstance(model, gpflow.models.CGLB):
         q = *_optimal_q(model), True
     else:

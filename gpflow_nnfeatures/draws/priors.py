@@ -3,6 +3,7 @@
 With standard normal weights θ, g = Σₗ θₗ sₗ φₗ is then a draw from the prior.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce, singledispatch
@@ -12,10 +13,11 @@ import numpy as np
 import tensorflow as tf
 from gpflow import kernels as stock
 from gpflow.kernels import Kernel
-from scipy.special import chdtri
+from scipy import special, stats
 
 from ..expansions.overrides import changes
 from ..expansions.pools import on_its_sphere, seen_columns, sliced
+from ..expansions.ridge import ridge_expansion
 from ..inducing_variables.harmonics import MAX_HARMONICS, SphericalHarmonicFeatures
 from ..inputs import Array
 from ..kernels import (
@@ -31,14 +33,19 @@ from ..kernels import (
     ZonalSquaredExponential,
 )
 from ..kernels.base import signals_of
+from ..kernels.dot_product import Trend
+from ..kernels.neural import NeuralKernel
 from ..polynomials.profiles import safe_sqrt
-from ..polynomials.recurrences import num_harmonics
+from ..polynomials.recurrences import each_degree, num_harmonics
 from ..quadrature.sampling import random_nodes
 from ..quadrature.spectrum import GAUSSIAN, Matern, RationalQuadratic, Spectrum
+from .spheres import NUM_EXACT, RATES, by_degree, mixture, multiplicities
 
 # What the features leave to g lies in the tail of the spectrum. So a frequency's tail probability
 # is drawn as this power of a uniform number, and importance weights undo that.
 TILT = 3
+MIN_PER_TERM = 256  # A SparseANOVA divides its sinusoids, since its terms' errors average out.
+MAX_MISFIT = 0.05  # Relative, of a mixture of waves from any Taylor coefficient of a zonal kernel.
 
 Function = Callable[[tf.Tensor], tf.Tensor]
 
@@ -47,13 +54,15 @@ Function = Callable[[tf.Tensor], tf.Tensor]
 class Basis:
     """`values` gives φ as [N, L] for sliced rows, and `scales` holds s.
 
-    Plane waves φ = a(x)·cos(ω·e(x) + phase) keep their `frequencies` and `phases`.
+    Plane waves φ = a(x)·cos(ω·e(x) + phase) keep their `frequencies` and `phases`. On a sphere,
+    `polynomials` [L, degrees] may add a series in ω·e/|ω| to each cosine.
     """
 
     values: Function
     scales: Array
     frequencies: Any = None
     phases: Any = None
+    polynomials: Any = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +118,7 @@ def _pairs(left: Function, right: Function, i: Array, j: Array, X: tf.Tensor) ->
 def _multiplied(sampling: Sampling, left: Basis, right: Basis) -> Basis:
     """Every product of two functions, or where those are too many, an even sample of them."""
     sizes = len(left.scales), len(right.scales)
-    count, share = 8 * sampling.count, 1.0
+    count, share = max(4 * sampling.count, *sizes), 1.0
     if sizes[0] * sizes[1] <= count:
         i, j = np.indices(sizes).reshape(2, -1)
     else:
@@ -135,16 +144,27 @@ def _waves(embed: Callable[..., Any], frequencies: Array, variances: Array) -> B
     return Basis(values, np.tile(np.sqrt(variances), 2), frequencies, phases)
 
 
+def _tail_probabilities(count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """One from each stratum, in random order, and their importance weights up to a factor."""
+    uniform = (rng.permutation(count) + 1 - rng.random(count)) / count
+    return np.maximum(uniform**TILT, 1e-15), uniform ** (TILT - 1)
+
+
 def _frequencies(spectrum: Spectrum, dim: int, sampling: Sampling) -> tuple[Array, Array]:
-    """Nodes in orthogonal blocks, with stratified lengths, and weights that average 1/count."""
+    """Nodes in orthogonal blocks, with stratified lengths, and weights that sum to 1."""
     count, rng = sampling.count // 2, sampling.rng
     directions = random_nodes(dim, count, method="orthogonal", seed=rng).nodes
-    directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
-    tilted, even = ((rng.permutation(count) + 1 - rng.random(count)) / count for _ in range(2))
-    tails = np.maximum(tilted**TILT, 1e-15)
-    lengths = np.sqrt(chdtri(dim, tails if spectrum == GAUSSIAN else even))
-    nodes = directions * (lengths * spectrum.scale(1 - tails))[:, None]
-    return nodes, TILT * tilted ** (TILT - 1) / count
+    signs = rng.choice([-1, 1], (count, 1))  # A rule counts ±ω as one, and may favour either.
+    directions = signs * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    tails, weights = _tail_probabilities(count, rng)
+    if isinstance(spectrum, Matern):  # |ω|²/dim has an F distribution.
+        squares = dim * stats.f.isf(tails, dim, 2 * spectrum.nu)
+    else:
+        squares = stats.chi2.isf(tails, dim)
+    if isinstance(spectrum, RationalQuadratic):
+        tails, of_scales = _tail_probabilities(count, rng)
+        squares, weights = squares * spectrum.scale(1 - tails) ** 2, weights * of_scales
+    return directions * np.sqrt(squares)[:, None], weights / weights.sum()
 
 
 _SPECTRA = {
@@ -227,6 +247,45 @@ def _chordal(kernel: Any, width: int, sampling: Sampling) -> Basis:
     return _waves(partial(_on_sphere, kernel), nodes / float(kernel.chordal_lengthscale), weights)
 
 
+def _with_polynomials(kernel: Kernel, waves: Basis, X: tf.Tensor) -> tf.Tensor:
+    e, amplitude, _ = ridge_expansion(kernel, X.shape[1]).embed(on_its_sphere(kernel, X))
+    return waves_at(waves, e) * amplitude[:, None]
+
+
+def waves_at(basis: Basis, e: tf.Tensor) -> tf.Tensor:
+    """[N, L]: a basis of plane waves at unit vectors, without the amplitude."""
+    angles = e @ basis.frequencies.T
+    values = tf.cos(angles + basis.phases)
+    if basis.polynomials is None:
+        return values
+    terms = each_degree(
+        angles / np.linalg.norm(basis.frequencies, axis=1), e.shape[1], NUM_EXACT - 1
+    )
+    return sum(map(operator.mul, terms, basis.polynomials.T), values)
+
+
+@_basis.register(NeuralKernel)
+@_basis.register(stock.ArcCosine)
+def _network(kernel: Kernel, width: int, sampling: Sampling) -> Basis:
+    expansion: Any = ridge_expansion(kernel, width)
+    dim, count, rng = expansion.sphere_dim, sampling.count, sampling.rng
+    weights, errors = zip(*(mixture(expansion.profile, parity) for parity in (0, 1)), strict=True)
+    if max(errors) > MAX_MISFIT:
+        raise refusal(f"from this {type(kernel).__name__}, which is no mixture of plane waves")
+    # The root gives the faint, short waves more than their share of the draws.
+    masses, rates = np.hstack(weights), np.tile(RATES, 2)
+    shares = np.sqrt(masses * special.gammainc(NUM_EXACT, rates))
+    shares /= shares.sum()
+    chosen = np.searchsorted(np.cumsum(shares)[:-1], (np.arange(count) + rng.random()) / count)
+    nodes, importances = _frequencies(GAUSSIAN, dim, Sampling(2 * count, rng))
+    frequencies, phases = nodes * rates[chosen, None] ** 0.5, -np.pi / 2 * (chosen >= len(RATES))
+    scales = np.sqrt(masses[chosen] / shares[chosen] * importances)
+    exact = np.sqrt(expansion.coefficients(NUM_EXACT - 1) * multiplicities(dim, NUM_EXACT) / count)
+    polynomials = exact / scales[:, None] - by_degree(frequencies, phases, NUM_EXACT)
+    waves = Basis(_itself, scales, frequencies, phases, polynomials)
+    return replace(waves, values=partial(_with_polynomials, kernel, waves))
+
+
 def all_harmonics(kernel: Any) -> SphericalHarmonicFeatures:
     """Those that span a ZonalSpectrum."""
     counts = [num_harmonics(kernel.sphere_dim, n) for n in range(kernel.max_degree + 1)]
@@ -304,13 +363,18 @@ def _product(kernel: stock.Product, width: int, sampling: Sampling) -> Basis:
     return reduce(partial(_multiplied, sampling), factors)
 
 
+def _terms(kernel: Kernel, width: int, sampling: Sampling) -> list[Basis]:
+    """A basis for each subset of a SparseANOVA. Any other kernel is its own only term."""
+    if not isinstance(kernel, SparseANOVA):
+        return [basis_of(kernel, width, sampling)]
+    sampling = replace(sampling, count=max(sampling.count // len(kernel.columns), MIN_PER_TERM))
+    bases = (basis_of(kernel.term(i), len(row), sampling) for i, row in enumerate(kernel.columns))
+    return [after(partial(kernel.inputs, index=i), basis) for i, basis in enumerate(bases)]
+
+
 @_basis.register
 def _anova(kernel: SparseANOVA, width: int, sampling: Sampling) -> Basis:
-    terms = [
-        (partial(kernel.inputs, index=i), basis_of(kernel.term(i), len(columns), sampling))
-        for i, columns in enumerate(kernel.columns)
-    ]
-    return added([after(*term) for term in terms])
+    return added(_terms(kernel, width, sampling))
 
 
 def through_body(kernel: DeepKernel, top: Basis) -> Basis:
@@ -331,17 +395,28 @@ def _neurons(kernel: NeuronKernel, width: int, sampling: Sampling) -> Basis:
     return added([Basis(kernel.feature_map, np.ones(kernel.rank)), outside])
 
 
-def _faded(kernel: QuadratureKernel, exact: Function, X: tf.Tensor) -> tf.Tensor:
-    """The sinusoids, and then the exact kernel's basis times the share that they leave to it."""
+def _faded(kernel: QuadratureKernel, owners: Array, terms: list[Basis], X: tf.Tensor) -> tf.Tensor:
+    """The sinusoids, and then each term's own basis times the share that they leave to it."""
     features = kernel.feature_map(X)
-    kept = tf.math.divide_no_nan(tf.reduce_sum(features**2, 1), kernel.term_variances(X)[:, 0])
-    return tf.concat([features, safe_sqrt(1 - kept, 1e-13)[:, None] * exact(X)], 1)
+    kept = features**2 @ np.eye(len(terms))[owners]
+    heights = safe_sqrt(1 - tf.math.divide_no_nan(kept, kernel.term_variances(X)), 1e-13)
+    return tf.concat(
+        [features, *(t.values(X) * heights[:, i, None] for i, t in enumerate(terms))], 1
+    )
 
 
 @_basis.register
 def _quadrature(kernel: QuadratureKernel, width: int, sampling: Sampling) -> Basis:
-    if kernel.term_variances(tf.zeros([1, width], tf.float64)).shape[1] > 1:
-        raise refusal("from a QuadratureKernel of several terms")
-    (signal,) = signals_of(kernel.kernel).values()
-    exact = _of_part(signal, width, sampling)
-    return Basis(partial(_faded, kernel, exact.values), np.r_[np.ones(kernel.rank), exact.scales])
+    terms = []
+    for k in signals_of(kernel.kernel).values():
+        seen = len(seen_columns(k, width))
+        if isinstance(k, stock.Linear | Trend):  # A line's slopes and level are exact terms.
+            terms += [_constant(0.0)] * (seen + isinstance(k, Trend))
+        else:
+            terms += [after(partial(sliced, k), term) for term in _terms(k, seen, sampling)]
+    if len(terms) != len(kernel.structure().terms):
+        raise refusal("from a QuadratureKernel with a product of several terms")
+    owners = np.asarray(kernel.terms, int)  # Of the cosines. The origins, first, have no sines.
+    owners = np.append(owners, owners[2 * len(owners) - kernel.rank :])
+    scales = np.hstack([np.ones(kernel.rank), *(term.scales for term in terms)])
+    return Basis(partial(_faded, kernel, owners, terms), scales)

@@ -9,9 +9,10 @@ import tensorflow as tf
 from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 from scipy.linalg import block_diag
-from scipy.special import gammaln, jv
 
 from ..expansions.pools import seen_columns, sliced
+from ..expansions.remedies import SPHERICAL
+from ..expansions.ridge import ridge_expansion
 from ..expansions.ridge_functions import flatten, pool_rows
 from ..inducing_variables.base import Features
 from ..inducing_variables.concatenated import ConcatenatedFeatures, Part, size_of
@@ -21,12 +22,22 @@ from ..inducing_variables.neurons import NeuronFeatures
 from ..inducing_variables.wave_forms import Windowed
 from ..inducing_variables.waves import WaveFeatures
 from ..inputs import Array
-from ..kernels import SparseANOVA, ZonalKernel, ZonalSpectrum
+from ..kernels import SparseANOVA, ZonalSpectrum
 from ..kernels.base import signals_of
 from ..polynomials.harmonics import harmonics
-from ..polynomials.recurrences import num_harmonics
 from ..polynomials.series import series
-from .priors import Basis, Sampling, added, after, all_harmonics, basis_of, refusal, through_body
+from .priors import (
+    Basis,
+    Sampling,
+    added,
+    after,
+    all_harmonics,
+    basis_of,
+    refusal,
+    through_body,
+    waves_at,
+)
+from .spheres import NUM_EXACT, by_degree
 
 
 class Joint(NamedTuple):
@@ -100,12 +111,12 @@ def _products(features: Any, kernel: Any, basis: Basis) -> Any:
         kept = getattr(features, "kept", None)
         return _picks(np.arange(features.num_inducing) if kept is None else kept, basis)
     if isinstance(kernel, ZonalSpectrum) and isinstance(features, NeuronFeatures):
-        return np.transpose(all_harmonics(kernel).cross(features, kernel))
+        return tf.transpose(all_harmonics(kernel).cross(features, kernel))
     if isinstance(kernel, ZonalSpectrum) and isinstance(features, SphericalHarmonicFeatures):
         starts = np.cumsum([0, *all_harmonics(kernel).counts[:-1]])
         places = [start + np.arange(n) for start, n in zip(starts, features.counts, strict=False)]
         return _picks(np.hstack(places), basis, features.num_inducing)
-    is_on_sphere = isinstance(kernel, ZonalKernel) and basis.frequencies is not None
+    is_on_sphere = isinstance(kernel, SPHERICAL) and not isinstance(kernel, ZonalSpectrum)
     if is_on_sphere and isinstance(features, NeuronFeatures):
         return _of_ridges(features.layer(kernel), basis)
     if is_on_sphere and isinstance(features, SphericalHarmonicFeatures):
@@ -126,12 +137,11 @@ def _picks(places: Any, basis: Basis, count: int | None = None) -> Array:
 
 
 def _by_degree(basis: Basis, degree: int) -> tuple[Array, Array]:
-    """Directions v [L, dim] and s [L, degree + 1] with cos(ω·e + phase) = Σₙ sₙPₙ(v·e)."""
-    r, n = np.linalg.norm(basis.frequencies, axis=1, keepdims=True), np.arange(degree + 1)
-    dim = basis.frequencies.shape[1]
-    order, counts = dim / 2 - 1, np.array([num_harmonics(dim, int(k)) for k in n], float)
-    bessel = np.exp(gammaln(dim / 2) + order * np.log(2 / r)) * jv(n + order, r)
-    return basis.frequencies / r, counts * bessel * np.cos(basis.phases[:, None] + n * np.pi / 2)
+    """Directions v [L, dim] and s [L, degree + 1], with which each wave is Σₙ sₙPₙ(v·e)."""
+    s = by_degree(basis.frequencies, basis.phases, degree + 1)
+    if basis.polynomials is not None:
+        s[:, :NUM_EXACT] += basis.polynomials[:, : degree + 1]
+    return basis.frequencies / np.linalg.norm(basis.frequencies, axis=1, keepdims=True), s
 
 
 def _of_ridges(layer: Any, basis: Basis) -> tf.Tensor:
@@ -139,18 +149,19 @@ def _of_ridges(layer: Any, basis: Basis) -> tf.Tensor:
     z = flatten(layer.unit_ridges())
     products = tf.zeros([], tf.float64)
     if z.gamma is not None:
-        products += z.gamma[:, None] * tf.cos(z.w @ basis.frequencies.T + basis.phases)
+        products += z.gamma[:, None] * waves_at(basis, z.w)
     if z.beta is not None:
         directions, s = _by_degree(basis, z.beta.shape[1] - 1)
         products += series(z.w @ directions.T, layer.space.dim, z.beta, tf.constant(s))
     return pool_rows(products, *layer.ridges.w.shape[:2])
 
 
-def _of_harmonics(features: SphericalHarmonicFeatures, kernel: ZonalKernel, basis: Basis) -> Any:
+def _of_harmonics(features: SphericalHarmonicFeatures, kernel: Kernel, basis: Basis) -> Any:
     """A harmonic z of degree n reads z(v)·sₙ/cₙ."""
     top, degrees = len(features.counts) - 1, features.degrees
     directions, s = _by_degree(basis, top)
-    weights = tf.math.reciprocal_no_nan(tf.sqrt(tf.gather(kernel.coefficients(top), degrees)))
+    c = ridge_expansion(kernel, features.input_dim).coefficients(top)
+    weights = tf.math.reciprocal_no_nan(tf.sqrt(tf.gather(c, degrees)))
     return (
         harmonics(tf.constant(directions), tuple(features.counts.tolist()), weights) * s.T[degrees]
     )

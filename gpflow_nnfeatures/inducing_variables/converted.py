@@ -30,7 +30,7 @@ class PriorOnPoints(gpflow.Module):
     :param share: the power of the density, where several sets of neurons come from this Z.
     """
 
-    def __init__(self, Z: gpflow.Parameter, columns: list[int], share: float) -> None:
+    def __init__(self, Z: Any, columns: list[int], share: float) -> None:
         super().__init__()
         self.prior, self.start, self.share = Z.prior, Z.numpy(), share
         is_unconstrained = Z.prior_on == gpflow.base.PriorOn.UNCONSTRAINED

@@ -98,7 +98,7 @@ class NeuronFeatures(Features):
         self.offset = _per_neuron(offset, "offset", len(W))
         self.mixing = _per_neuron(mixing, "mixing", len(W))
         if gains is not None:
-            if is_learned or np.shape(gains) != (self.max_degree + 1,):
+            if is_learned or np.shape(gains) != ((self.max_degree or 0) + 1,):
                 raise ValueError("gains needs a fixed activation, and an entry for each degree.")
             self.gains = gpflow.Parameter(as_matrix(gains, "gains")[:, 0])
         self.corrections = (
