@@ -130,18 +130,19 @@ def _multiplied(sampling: Sampling, left: Basis, right: Basis) -> Basis:
     return Basis(values, left.scales[i] * right.scales[j] / share**0.5)
 
 
-def _cosines(embed: Callable[..., Any], frequencies: Array, phases: Array, X: Any) -> tf.Tensor:
+def _sinusoids(embed: Callable[..., Any], nodes: Array, X: tf.Tensor) -> tf.Tensor:
     e, amplitude = embed(X)
-    lifted = tf.concat([e, tf.ones_like(e[:, :1])], 1)
-    values = tf.cos(lifted @ np.vstack([frequencies.T, phases]))
+    # Trigonometry is most of a draw's cost, and a half angle's tangent gives both cosine and sine.
+    tangents = tf.tan(e @ (nodes.T / 2))
+    raised = 2 / (1 + tf.square(tangents))
+    values = tf.concat([raised - 1, raised * tangents], 1)
     return values if amplitude is None else values * amplitude[:, None]
 
 
-def _waves(embed: Callable[..., Any], frequencies: Array, variances: Array) -> Basis:
-    """A cosine and then a sine for each frequency. `embed` gives e(x), and a(x) or None."""
-    frequencies, phases = np.tile(frequencies, (2, 1)), np.repeat([0, -np.pi / 2], len(variances))
-    values = partial(_cosines, embed, frequencies, phases)
-    return Basis(values, np.tile(np.sqrt(variances), 2), frequencies, phases)
+def _waves(embed: Callable[..., Any], nodes: Array, variances: Array) -> Basis:
+    """The cosines of all nodes, and then their sines. `embed` gives e(x), and a(x) or None."""
+    scales, phases = np.tile(np.sqrt(variances), 2), np.repeat([0, -np.pi / 2], len(nodes))
+    return Basis(partial(_sinusoids, embed, nodes), scales, np.tile(nodes, (2, 1)), phases)
 
 
 def _tail_probabilities(count: int, rng: np.random.Generator) -> tuple[Array, Array]:
