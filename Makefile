@@ -38,9 +38,9 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
-# Each floor in setup.cfg becomes a pin.
+# Each floor in setup.cfg becomes a pin. Only this TensorFlow is old enough for trieste.
 .venv-lowest/installed: setup.cfg
 	$(PYTHON) -m venv --clear .venv-lowest
 	sed -nE 's/.* ([a-z-]+)(\[.*\])?>=([0-9.]+).*/\1==\3/p' setup.cfg > .venv-lowest/pins.txt
-	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/pins.txt --editable ".[dev]"
+	.venv-lowest/bin/python -m pip install --quiet --constraint .venv-lowest/pins.txt --editable ".[dev,trieste]"
 	touch $@

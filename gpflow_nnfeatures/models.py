@@ -154,8 +154,9 @@ class FittedSVGP(gpflow.models.SVGP):
         :return: a scalar, scaled from these rows to `num_data`.
         """
         values = self._score("variational_expectations", data)
-        total = self.num_data * tf.reduce_mean(values) if self.num_data else tf.reduce_sum(values)
-        return total - self.prior_kl()
+        if self.num_data is None:
+            return tf.reduce_sum(values) - self.prior_kl()
+        return tf.cast(self.num_data, tf.float64) * tf.reduce_mean(values) - self.prior_kl()
 
     # GPflow checks the shapes of these two before they reach `elbo`.
     def maximum_log_likelihood_objective(self, data: Any) -> tf.Tensor:
@@ -250,8 +251,8 @@ class FittedSVGP(gpflow.models.SVGP):
             except tf.errors.InvalidArgumentError:  # Eagerly, a failed check says what it found.
                 return eagerly()
             of_q_u = (getattr(A, "unconstrained_variable", A) for A in (self.q_mu, self.q_sqrt))
-            sources = [A for A in (*rows, *of_q_u, *graph.variables) if A.dtype.is_floating]
-            return with_gradient_of(eagerly, values, sources)
+            weights = (v for v in graph.variables if v.dtype.is_floating)
+            return with_gradient_of(eagerly, values, [*rows, *of_q_u, *weights])
 
         return by_graph
 
