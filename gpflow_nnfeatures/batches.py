@@ -62,7 +62,7 @@ def even_slices(size: int, count: int) -> list[slice]:
 
 def with_gradient_of(function: Callable[[], Any], values: Any, sources: list[Any]) -> Any:
     """The `values` of `function()`, which runs only if a tape asks for a gradient in `sources`."""
-    was_asked = False
+    sources, was_asked = list({id(A): A for A in sources}.values()), False  # Each counts once.
 
     def gradient(*upstream: tf.Tensor) -> Any:
         nonlocal was_asked

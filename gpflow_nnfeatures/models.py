@@ -156,7 +156,7 @@ class FittedSVGP(gpflow.models.SVGP):
         values = self._score("variational_expectations", data)
         if self.num_data is None:
             return tf.reduce_sum(values) - self.prior_kl()
-        return tf.cast(self.num_data, tf.float64) * tf.reduce_mean(values) - self.prior_kl()
+        return as_tensor(self.num_data) * tf.reduce_mean(values) - self.prior_kl()
 
     # GPflow checks the shapes of these two before they reach `elbo`.
     def maximum_log_likelihood_objective(self, data: Any) -> tf.Tensor:

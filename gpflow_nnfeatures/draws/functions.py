@@ -154,7 +154,7 @@ def _latents(features: Any, kernel: Kernel) -> list[tuple[Any, Kernel]]:
     raise refusal(f"with {type(features).__name__} under {type(kernel).__name__}")
 
 
-def _optimal_q(model: gpflow.models.SGPR) -> tuple[Array, Array]:
+def _optimal_q(model: gpflow.models.SGPR) -> tuple[Any, Any]:
     """An SGPR's whitened q(u). Its own `compute_qu` squares the condition number of Kuu."""
     (X, Y), pair = map(tf.convert_to_tensor, model.data), (model.inducing_variable, model.kernel)
     deviations = np.sqrt(model.likelihood.variance_at(X))
@@ -181,11 +181,11 @@ def draw_functions(model: Any, num_samples: int | None = None, seed: Seed = None
     :return: a function from X [N, D] to [num_samples, N, P], or to [N, P] for None.
     """
     if isinstance(model, gpflow.models.SVGP):
-        q: Any = model.q_mu, model.q_sqrt, model.whiten
+        q_mu, q_sqrt, whiten = model.q_mu, model.q_sqrt, model.whiten
     elif isinstance(model, gpflow.models.SGPR) and not isinstance(model, gpflow.models.CGLB):
-        q = *_optimal_q(model), True
+        (q_mu, q_sqrt), whiten = _optimal_q(model), True
     else:
         raise refusal(f"from a {type(model).__name__}, only from an SVGP or an SGPR")
     reader = model.reader if isinstance(model, FittedSVGP) else None
-    pair = model.inducing_variable, model.kernel
-    return FunctionDraws(*pair, *q, num_samples, seed, model.mean_function, reader)
+    features, kernel, mean = model.inducing_variable, model.kernel, model.mean_function
+    return FunctionDraws(features, kernel, q_mu, q_sqrt, whiten, num_samples, seed, mean, reader)
