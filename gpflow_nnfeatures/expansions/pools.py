@@ -10,6 +10,7 @@ import math
 from typing import Any, Protocol
 
 import gpflow
+import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
@@ -18,8 +19,8 @@ from ..kernels.base import SlicingKernel
 from ..polynomials.profiles import TINY, safe_sqrt
 from ..tensors import with_shape
 from . import radial
-from .agreement import changes
 from .layers import polar
+from .overrides import changes
 from .remedies import remedy_for
 
 # The units of a pool may cancel, and scaling it to unit norm would then magnify their rounding
@@ -48,6 +49,11 @@ def slices_first(kernel: Kernel) -> bool:
 def sliced(kernel: Kernel, X: tf.Tensor) -> tf.Tensor:
     """Rows in the space in which the centres of units lie."""
     return kernel.slice(X, None)[0] if slices_first(kernel) else X
+
+
+def seen_columns(kernel: Kernel, width: int) -> list[int]:
+    """Which of `width` columns `sliced` keeps, in its order."""
+    return np.arange(width)[kernel.active_dims if slices_first(kernel) else slice(None)].tolist()
 
 
 def call_sliced(kernel: Kernel, X: tf.Tensor, X2: tf.Tensor) -> tf.Tensor:
@@ -106,13 +112,14 @@ def _rows(W: tf.Tensor) -> tf.Tensor:
     return tf.reshape(W, [-1, W.shape[-1]])
 
 
-def _on_its_sphere(kernel: Kernel, W: tf.Tensor) -> tf.Tensor:
+def on_its_sphere(kernel: Kernel, W: tf.Tensor) -> tf.Tensor:
+    """Centres move freely, so a kernel of unit vectors gets their directions."""
     return polar(W)[0] if getattr(kernel, "on_sphere", False) else W
 
 
 def _sliced_pools(kernel: Kernel, W: tf.Tensor) -> tf.Tensor:
     rows = sliced(kernel, _rows(W))
-    return _on_its_sphere(kernel, tf.reshape(rows, [*W.shape[:2], rows.shape[-1]]))
+    return on_its_sphere(kernel, tf.reshape(rows, [*W.shape[:2], rows.shape[-1]]))
 
 
 class _SummedUnits:
@@ -175,7 +182,7 @@ class PoolLayer:
     """
 
     def __init__(self, kernel: Kernel, W: tf.Tensor, mixing: tf.Tensor) -> None:
-        W = _on_its_sphere(kernel, W)
+        W = on_its_sphere(kernel, W)
         self.centres, self.units = _rows(W), units_of(kernel, W)
         products = self.units.within_pools()
         self.unit_norms = safe_sqrt(tf.linalg.diag_part(products), TINY)

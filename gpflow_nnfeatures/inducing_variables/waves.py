@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from gpflow.kernels import Kernel
 
-from ..expansions.agreement import check_agreement, errors_from, probe_rows
+from ..expansions.overrides import require_unchanged
 from ..expansions.remedies import remedy_for
 from ..inputs import Array, Seed, as_matrix, dates_as_days, subsample
 from ..kernels.anova import Index, SparseANOVA
@@ -121,11 +121,12 @@ class WaveFeatures(QuadratureFeatures):
     def num_inducing(self) -> int:
         return (self.phases if self.kept is None else self.kept).shape.num_elements()
 
-    def _stacked(self) -> list[tf.Tensor]:
+    def waves(self, index: Index) -> Waves:
+        """Those of one term, at their present values."""
         stacked = [self.nodes * self.scales[0][:, None], tf.convert_to_tensor(self.phases)]
-        if len(self.scales) == 1:
-            return stacked
-        return [*stacked, tf.convert_to_tensor(self.centre), self.window * self.scales[1]]
+        if len(self.scales) > 1:
+            stacked += tf.convert_to_tensor(self.centre), self.window * self.scales[1]
+        return Waves(*(tf.gather(values, index) for values in stacked))
 
     def check_kernel(self, kernel: Kernel) -> None:
         """Raise a TypeError unless these waves lie in the RKHS of `kernel`."""
@@ -138,17 +139,16 @@ class WaveFeatures(QuadratureFeatures):
                 f"and give no bound with it. Make them anew. {remedy_for(kernel)}"
             )
         if is_anova:
-            check_agreement(kernel, _errors_of_anova, self.input_dim)
+            require_unchanged(kernel)
 
     def _map(self, kernel: Kernel, function: Callable[..., tf.Tensor], *X: tf.Tensor) -> tf.Tensor:
         """function(term, waves, its columns of X) for each term, as [S, ...]."""
         self.check_kernel(kernel)
-        stacked, is_anova = self._stacked(), isinstance(kernel, SparseANOVA)
+        is_anova = isinstance(kernel, SparseANOVA)
 
         def one(index: Index) -> tf.Tensor:
-            waves = Waves(*(tf.gather(values, index) for values in stacked))
             inputs = [kernel.inputs(rows, index) if is_anova else rows for rows in X]
-            return function(term_of(kernel, index), waves, *inputs)
+            return function(term_of(kernel, index), self.waves(index), *inputs)
 
         if not is_anova:
             return one(0)[None]
@@ -168,13 +168,6 @@ class WaveFeatures(QuadratureFeatures):
         values = self._map(kernel, partial(self.form.evaluate, dtype=self._precision), X)
         shape = [self.phases.shape.num_elements(), tf.shape(X)[0]]
         return _rows(tf.reshape(values, shape), self.kept)
-
-
-def _errors_of_anova(kernel: SparseANOVA, width: int, _: None) -> list[tf.Tensor]:
-    def expected(X: tf.Tensor) -> tf.Tensor:
-        return sum(kernel.term(i)(kernel.inputs(X, i)) for i in range(len(kernel.columns)))
-
-    return errors_from(kernel, probe_rows(width, 3.0), expected)
 
 
 def _rows(matrix: tf.Tensor, kept: Any) -> tf.Tensor:
