@@ -22,6 +22,7 @@ nav:
       - quadrature.md
       - quadrature_kernel.md
       - gpflow.md
+      - draws.md
       - Quadrature (notebook): notebooks/quadrature.md
   - I have a table:
       - tables.md

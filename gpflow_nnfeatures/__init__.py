@@ -1,9 +1,19 @@
 """Neurons, quadrature features and spherical harmonics as inducing variables for GPflow."""
 
-# Importing `covariances`, `posteriors` and `last_layer` registers our features with GPflow.
-from . import activations, covariances, kernels, last_layer, plotting, posteriors, quadrature
+# Importing `covariances`, `expectations`, `posteriors` and `last_layer` registers with GPflow.
+from . import (
+    activations,
+    covariances,
+    expectations,
+    kernels,
+    last_layer,
+    plotting,
+    posteriors,
+    quadrature,
+)
 from .comparison import Comparison, compare
 from .diagnostics import diagnose
+from .draws import draw_functions
 from .inducing_variables.concatenated import ConcatenatedFeatures
 from .inducing_variables.converted import to_neurons
 from .inducing_variables.harmonics import SphericalHarmonicFeatures
@@ -43,6 +53,8 @@ __all__ = [
     "compare",
     "covariances",
     "diagnose",
+    "draw_functions",
+    "expectations",
     "fit",
     "fit_streaming",
     "from_network",

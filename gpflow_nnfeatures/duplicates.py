@@ -29,11 +29,6 @@ def has_duplicates(X: Array, Y: Array, counts: Array | None = None) -> bool:
     return bool(copied > np.sum(1 / ys_of_x[ys_of_x > 1]).round() + tables)
 
 
-def is_grid(counts: Array) -> bool:
-    """Whether most distinct rows come more often than there are such rows, as in a look-up."""
-    return bool(1 < len(counts) < np.median(counts))
-
-
 def _occurrences(keys: Array) -> Array:
     _, place, counts = np.unique(keys, return_inverse=True, return_counts=True)
     return counts[place]

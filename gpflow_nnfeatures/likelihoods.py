@@ -156,18 +156,6 @@ class Categorical(gpflow.likelihoods.Softmax):
         return tf.minimum(tf.reduce_sum(is_label * self._integrate(Fmu, Fvar, is_label), -1), 0.0)
 
 
-class BoundedCategorical(Categorical):
-    """The same, with Jensen's lower bound in the ELBO. It is cheap, and needs no random draws."""
-
-    def _variational_expectations(
-        self, X: Any, Fmu: Any, Fvar: Any, Y: Any, epsilon: Any = None
-    ) -> tf.Tensor:
-        # log softmax(f)ₖ = −log Σⱼ exp(fⱼ − fₖ), in which the label's own term is 1.
-        is_label = self._indicators(Y)
-        own = tf.reduce_sum(is_label * (Fmu - Fvar / 2), -1, True)
-        return -tf.reduce_logsumexp((1 - is_label) * (Fmu + Fvar / 2 - own), -1)
-
-
 class Counts(gpflow.likelihoods.Poisson):
     """Negative binomial counts with mean μ = exp f and variance μ + dispersion·μ².
 

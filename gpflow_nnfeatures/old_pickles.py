@@ -19,6 +19,7 @@ MOVED = {
     "kernels.quadrature:QuadratureKernel": "kernels.fourier.kernel:QuadratureKernel",
     "kernels.transforms:SlowSoftplus": "parameters:SlowSoftplus",
     "kernels.trend:Trend": "kernels.dot_product:Trend",
+    "likelihoods:BoundedCategorical": "likelihoods:Categorical",
     "networks.hidden_layer:LayerActivation": "activations:Standard",
     "quadrature.spectra:Gaussian": "quadrature.spectrum:Gaussian",
     "quadrature.spectra:Matern": "quadrature.spectrum:Matern",

@@ -7,7 +7,7 @@ from scipy import stats
 from scipy.special import softmax
 
 import gpflow_nnfeatures as nnf
-from gpflow_nnfeatures.likelihoods import BoundedCategorical, Categorical, Counts, Logistic, Probit
+from gpflow_nnfeatures.likelihoods import Categorical, Counts, Logistic, Probit
 
 CASES = [(m, v) for m in (-300, -45, -3, 0.4, 20) for v in (1e-8, 0.3, 0.4, 4, 50, 800)]
 MEANS, VARIANCES = np.array(CASES).T[..., None]
@@ -72,17 +72,6 @@ def test_counts_are_negative_binomial():
     p = np.exp(likelihood.predict_log_density(Y, F, 0.2 * F, Y))
     mean, variance = np.array(likelihood.predict_mean_and_var(Y, F, 0.2 * F))[:, 0, 0]
     np.testing.assert_allclose([p @ Y, p @ (Y - mean) ** 2], [[mean], [variance]], rtol=1e-4)
-
-
-def test_the_bound_on_many_classes_is_below_the_truth_and_tight_at_a_small_variance():
-    rng = np.random.default_rng(0)
-    mean, Y = rng.normal(0, 3, (6, 4)), np.arange(6.0)[:, None] % 4
-    noise = rng.standard_normal((20_000, 6, 4))
-    for sd, gap in [(0.1, 0.02), (1.0, 1.0)]:
-        logs = np.log(softmax(mean + sd * np.vstack([noise, -noise]), -1)).mean(0)
-        true = logs[np.arange(6), np.arange(6) % 4]
-        bound = BoundedCategorical(4).variational_expectations(Y, mean, sd**2 + 0 * mean, Y).numpy()
-        assert np.all((true - gap < bound) & (bound < true))
 
 
 def test_the_probit_is_right_far_into_both_tails():

@@ -107,9 +107,9 @@ def test_draws_have_the_predicted_covariance_in_any_units(unit):
 
 def test_rows_are_predicted_a_batch_at_a_time(monkeypatch):
     model, rows = from_network(trained(), TRAIN), TEST[0][:700]
-    true, sizes, graph_of = model.predict_y(rows), [], model._graphs.of
+    true, sizes = model.predict_y(rows), []
     monkeypatch.setattr(models, "BATCH_ENTRIES", 1)
-    model._graphs.of = lambda *key: lambda *A: sizes.append(len(A[-1])) or graph_of(*key)(*A)
+    monkeypatch.setattr(models, "with_gradient_of", lambda _, f, A: sizes.append(len(A[0])) or f)
     np.testing.assert_allclose(model.predict_y(frame(rows)), true, rtol=1e-9)
     assert sizes == [256, 256, 188]
     traced = tf.function(model.predict_y, [tf.TensorSpec([None, 3], tf.float64)], autograph=False)
