@@ -12,7 +12,7 @@ from ..inducing_variables.harmonics import SphericalHarmonicFeatures
 from ..inducing_variables.neurons import NeuronFeatures
 from ..inducing_variables.waves import QuadratureFeatures
 from ..inputs import Array, Seed
-from ..kernels import DeepKernel, NeuronKernel, ZonalSquaredExponential
+from ..kernels import DeepKernel, NeuronKernel, ZonalMatern
 
 LAST_LAYER = 32  # Under a network, more features only cost steps.
 
@@ -60,7 +60,7 @@ FAMILIES = {
     "points": Family(partial(_stationary, Matern32), _points),
     "neurons": Family(partial(_stationary, Matern32), NeuronFeatures.from_data),
     "relu": Family(
-        lambda X, *_: ZonalSquaredExponential(X.shape[1]),
+        lambda X, *_: ZonalMatern(X.shape[1]),
         partial(NeuronFeatures.from_data, activation="relu"),
     ),
     "quadrature": Family(partial(_stationary, SquaredExponential), QuadratureFeatures.from_data),
