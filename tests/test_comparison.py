@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 from scipy.stats import norm
 
 import gpflow_nnfeatures as nnf
@@ -99,6 +100,19 @@ def test_a_users_kernel_keeps_its_units_and_the_families_that_cannot_serve_it_sa
 def test_x_is_standardised_unless_the_kernel_may_be_in_its_units(kernel, is_standardised):
     rows = Problem((TABLE, Y), None, None, kernel, 0).train[0]
     assert np.allclose(rows.std(0), 1) == is_standardised
+
+
+def test_a_column_that_was_constant_still_reaches_the_models():
+    reader = Problem((TABLE.assign(c=0.1), Y), None, None, None, 0).reader
+    assert reader.inputs(TABLE[:2].assign(c=[0.1, 0.6]))[:, 2].tolist() == [0, 0.5]
+
+
+def test_points_for_y_in_large_units_keep_the_columns_of_their_kernel():
+    kernel = stock.Matern32(active_dims=[1]) + stock.White()
+    points = gpflow.inducing_variables.InducingPoints(X[:5])
+    model = Problem((X, 1e3 * Y), None, None, kernel, 0).model(kernel, points)
+    Kuf = gpflow.covariances.Kuf(model.inducing_variable, kernel, X[:9])
+    np.testing.assert_allclose(Kuf, kernel(X[:5], X[:9]) / tf.sqrt(kernel.kernels[0].variance))
 
 
 def test_duplicates_stay_on_one_side():

@@ -13,6 +13,8 @@ import tensorflow as tf
 from gpflow import kernels, likelihoods
 
 from ..duplicates import has_duplicates, row_hashes
+from ..expansions.pools import sliced
+from ..inducing_variables.concatenated import covered_by_units
 from ..inducing_variables.neurons import NeuronFeatures
 from ..inputs import (
     Array,
@@ -94,7 +96,10 @@ class Problem:
             encoder, numbers = encode(X, (Y - Y.mean(0)) * inverse_spreads(Y), rng)
             reader = replace(reader, encoder=encoder)
         if self.is_standardised:
-            reader = replace(reader, centre=numbers.mean(0), scales=inverse_spreads(numbers))
+            # A constant column keeps its units, so that the models notice if it moves later.
+            scales = inverse_spreads(numbers)
+            centre = np.where(scales > 0, numbers.mean(0), numbers[0])
+            reader = replace(reader, centre=centre, scales=np.where(scales > 0, scales, 1))
         self.reader = reader = replace(reader, width=numbers.shape[1])
         self.train = (numbers - reader.centre) * reader.scales, Y
         self.test = reader.inputs(X_test, "X of test"), Y_test
@@ -153,8 +158,7 @@ class Problem:
             kernel.slopes.assign(self.spread * kernel.slopes)
         if hasattr(features, "Z") and not 0.1 < self.spread < 10:
             # GPflow's jitter suits a variance near 1. Pools of one are points that scale it.
-            is_sliced = not isinstance(kernel, kernels.Combination)
-            features = NeuronFeatures(kernel.slice(features.Z)[0] if is_sliced else features.Z)
+            features = NeuronFeatures(sliced(covered_by_units(kernel), features.Z))
         count = likelihood.latent_dim or Y.shape[1]
         count -= isinstance(likelihood, likelihoods.SwitchedLikelihood)
         return gpflow.models.SVGP(
