@@ -103,10 +103,12 @@ def deep(top):
     return lambda D: kernels.DeepKernel(Tanh(D), top(), regression_data(24, D)[0] / 2)
 
 
-def neuron_kernel(activation, D, **keywords):
+def neuron_kernel(activation, D, active_dims=None):
     # Smaller rows than the contract's, so that those leave the range.
-    X = regression_data(24, D)[0] / 2
-    return kernels.NeuronKernel.from_data(X, 6, activation, 0, **keywords)
+    columns = active_dims or range(D)
+    X = np.zeros((24, max(columns) + 1))
+    X[:, columns] = regression_data(24, D)[0] / 2
+    return kernels.NeuronKernel.from_data(X, 6, activation, 0, active_dims=active_dims)
 
 
 def network_kernel(task, D):

@@ -396,13 +396,12 @@ def _neurons(kernel: NeuronKernel, width: int, sampling: Sampling) -> Basis:
     return added([Basis(kernel.feature_map, np.ones(kernel.rank)), outside])
 
 
-def _faded(kernel: QuadratureKernel, owners: Array, terms: list[Basis], X: tf.Tensor) -> tf.Tensor:
-    """The sinusoids, and then each term's own basis times the share that they leave to it."""
-    features = kernel.feature_map(X)
-    kept = features**2 @ np.eye(len(terms))[owners]
-    heights = safe_sqrt(1 - tf.math.divide_no_nan(kept, kernel.term_variances(X)), 1e-13)
+def _faded(kernel: QuadratureKernel, terms: list[Basis], X: tf.Tensor) -> tf.Tensor:
+    """The finite parts, and then each term's own basis times the share that they leave to it."""
+    *finite, shares = kernel._parts(kernel.structure(), X)
+    heights = safe_sqrt(shares, 1e-13)
     return tf.concat(
-        [features, *(t.values(X) * heights[:, i, None] for i, t in enumerate(terms))], 1
+        [*finite, *(t.values(X) * heights[:, i, None] for i, t in enumerate(terms))], 1
     )
 
 
@@ -417,7 +416,6 @@ def _quadrature(kernel: QuadratureKernel, width: int, sampling: Sampling) -> Bas
             terms += [after(partial(sliced, k), term) for term in _terms(k, seen, sampling)]
     if len(terms) != len(kernel.structure().terms):
         raise refusal("from a QuadratureKernel with a product of several terms")
-    owners = np.asarray(kernel.terms, int)  # Of the cosines. The origins, first, have no sines.
-    owners = np.append(owners, owners[2 * len(owners) - kernel.rank :])
-    scales = np.hstack([np.ones(kernel.rank), *(term.scales for term in terms)])
-    return Basis(partial(_faded, kernel, owners, terms), scales)
+    detail = kernel._parts(kernel.structure(), tf.zeros([1, width], tf.float64)).remainder
+    scales = np.hstack([np.ones(kernel.rank + detail.shape[1]), *(term.scales for term in terms)])
+    return Basis(partial(_faded, kernel, terms), scales)

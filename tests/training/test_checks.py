@@ -54,7 +54,7 @@ def test_bad_data(data, message):
         (likelihoods.Softmax(3), 3, np.eye(3)[np.arange(60) % 3], "class number"),
         (likelihoods.Softmax(3), 1, LABELS, "num_latent_gps=3"),
         (likelihoods.MultiClass(3), 1, LABELS, "num_latent_gps=3"),
-        (likelihoods.Ordinal(np.array([0.0, 1.0])), 1, changed(LABELS, 3), "labels 0 to 2"),
+        (nnf.Ordinal(np.array([0.0, 1.0])), 1, changed(LABELS, 3), "labels 0 to 2"),
         (likelihoods.Poisson(), 1, changed(LABELS, 0.5), "0.5 at row 7.*counts"),
         (likelihoods.Gamma(), 1, changed(LABELS + 1, 0), "positive"),
         (likelihoods.Beta(), 1, changed(LABELS, 1.5), "from 0 to 1"),
