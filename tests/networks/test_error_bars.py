@@ -93,11 +93,14 @@ def test_an_overfitted_network_is_not_trusted():
 
 
 def test_a_small_first_layer_does_not_hide_what_later_ones_memorised():
-    X, y = draw(100, 3)
-    mlp = fit(regressor((40,), max_iter=600), X, y)
-    arrays = [np.eye(3), np.zeros(3), *arrays_of(mlp)]
-    model = from_network(arrays, (X, y), activation=["identity", "relu"])
-    assert 0.88 < coverage(model, *TEST) < 0.995
+    def covered(X, y):
+        mlp = fit(regressor((40,), max_iter=600), X, y)
+        arrays = [np.eye(3), np.zeros(3), *arrays_of(mlp)]
+        return coverage(from_network(arrays, (X, y), activation=["identity", "relu"]), *TEST)
+
+    # Where one overfitted network ends depends on the version of its optimizer.
+    found = [covered(*draw(100, seed)) for seed in range(3, 8)]
+    assert 0.88 < np.mean(found) < 0.995
 
 
 def test_many_rows_without_validation_are_calibrated():
