@@ -135,6 +135,19 @@ MODELS_V3 = {
     ),
 }
 MODELS_V4 = {"with_gaps": with_gaps}
+
+
+def neurons_under(kernel, activation="learned"):
+    features = nnf.NeuronFeatures.from_data(X, kernel, 6, activation, seed=0)
+    q_mu = np.linspace(-1, 1, 6)[:, None]
+    return gpflow.models.SVGP(kernel, gpflow.likelihoods.Gaussian(), features, q_mu=q_mu)
+
+
+MODELS_V5 = {
+    "exact_neurons": lambda: neurons_under(nnf.kernels.NeuronKernel.from_data(X, 6, seed=0)),
+    "ridge_gains": lambda: neurons_under(nnf.kernels.ZonalMatern(2), "relu"),
+}
+WITH_CHECKPOINTS = MODELS | MODELS_V3 | MODELS_V4 | MODELS_V5
 FOLDERS = {
     "v1_fits": MODELS | OTHERS,
     "v1_others": {
@@ -176,6 +189,11 @@ FOLDERS = {
         "zoned": lambda: streamed(Y > 0, gpflow.likelihoods.Bernoulli(), ZONED),
         "statistics": lambda: quietly(nnf.collect_statistics, (X, Y), anova(), 18),
     },
+    "v5_fits": MODELS_V5
+    | {
+        "exact_network": lambda: nnf.to_network(MODELS_V5["exact_neurons"]()),
+        "compared": lambda: nnf.compare((X, Y), num_inducing=6, families="points").models["points"],
+    },
 }
 
 
@@ -213,7 +231,7 @@ def write(folder):
         stored = build()
         expected[name] = outputs(stored, name)
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(stored))
-        if name in MODELS | MODELS_V3 | MODELS_V4:
+        if name in WITH_CHECKPOINTS:
             np.savez(folder / f"{name}.npz", **gpflow.utilities.parameter_dict(stored))
             tf.train.Checkpoint(model=stored).write(str(folder / name))
     np.savez(folder / "outputs.npz", **expected)
@@ -222,7 +240,7 @@ def write(folder):
 def opened(folder, name):
     """The object from each format in which it was stored."""
     yield pickle.loads((folder / f"{name}.pickle").read_bytes())
-    if (build := (MODELS | MODELS_V3 | MODELS_V4).get(name)) is None:
+    if (build := WITH_CHECKPOINTS.get(name)) is None:
         return
     model, parameters = build(), dict(np.load(folder / f"{name}.npz"))
     assert set(parameters) == set(gpflow.utilities.parameter_dict(model))
