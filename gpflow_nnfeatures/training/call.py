@@ -41,6 +41,7 @@ def fit(
 
     A kernel with network weights can overfit the ELBO. For one, about a tenth of the rows is held
     out, to stop the training and to set a Gaussian likelihood's variance. They then count in q(u).
+    Under 1,000 rows, that variance is cross-validated, by four more runs within the same `seconds`.
 
     :param model: an SVGP or an SGPR, with any features or inducing points, and any kernel,
         likelihood and mean function. An SVGP's `num_data` is set to the number of rows. Other

@@ -1,5 +1,6 @@
 """The loop of `adam`'s steps: it keeps to the time, undoes bad rounds, and guards the precision."""
 
+import copy
 import warnings
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -53,6 +54,7 @@ class Descent:
         self.dtype = tf.float64
         self.state = self.safe = State.at(self.variables.read(), () if q is None else q)
         """The latest state, and the latest that has been seen to have a good loss."""
+        self._start = self.state
         self.tracing_seconds = self.step_seconds = 0.0
         self._caution, self._best = 1.0, np.inf
 
@@ -92,7 +94,7 @@ class Descent:
                     self._caution = 1.0
         self.safe = self.state
         if self.held_out:
-            self._scored(self.state.values)
+            self.scored(self.state.values)
         self.log.converged = schedule.has_converged
 
     def finish(self) -> Any:
@@ -103,6 +105,17 @@ class Descent:
         state = self.held_out.best if self.held_out and self.held_out.best else self.safe
         self.variables.assign(state.values)
         return state.q.cast(tf.float64) if state.q else None
+
+    def repeated(self, rows: Rows, steps: int, seconds: float) -> State:
+        """The end of another descent from the same start, on other rows, by the traced steps."""
+        other = copy.copy(self)
+        other.rows, other.held_out, other.log = rows, None, Log(None, None, False)
+        other.schedule, other._caution, other._best = Schedule(0, steps, 1, steps), 1.0, np.inf
+        start = self._start
+        other.state = other.safe = start._replace(q=start.q and start.q.cast(self.dtype))
+        self.variables.assign(start.values)
+        other.run(seconds, None)
+        return other.state
 
     def _trace(self, dtype: tf.DType) -> None:
         self.dtype, self.log.precision, start = dtype, dtype.name, self.log.now()
@@ -150,11 +163,11 @@ class Descent:
         if not self.held_out:
             schedule.observe(loss)
         elif (average := self.held_out.average(state.values, schedule.steps)) is not None:
-            score = self._scored(average)
+            score = self.scored(average)
         self.log.add(count, -loss * len(rows), score)
         return True
 
-    def _scored(self, values: tf.Tensor) -> float:
+    def scored(self, values: tf.Tensor) -> float:
         """The held-out NLPD at these values of the variables, once q(u) has adapted to them."""
         assert self.held_out
         state, score = self.state._replace(values=values), np.nan

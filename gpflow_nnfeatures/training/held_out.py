@@ -2,9 +2,10 @@
 
 They score a running average of the weights, which acts as a small ensemble. The best average is
 kept, with the noise variance that suits these rows: the training rows' own would be too small.
+A few dozen rows may lack the rare large errors, so on a small table the noise is cross-validated.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import gpflow
 import numpy as np
@@ -19,40 +20,50 @@ from .objectives import OnePass, integrated, latent_moments
 from .rows import Batch
 
 MIN_ROWS, MAX_ROWS = 200, 4096
-FEWEST_TO_SPLIT = 25
+FEWEST_TO_SPLIT, FOLDS = 25, 5
 
 
 def can_overfit(kernel: Any) -> bool:
     return any(getattr(part, "can_overfit", False) for part in (kernel, *kernel.submodules))
 
 
-def is_held_out(X: Array) -> Array:
-    """About a tenth of the rows, chosen by their values.
+def held_out_folds(X: Array) -> list[Array]:
+    """Masks of about a tenth of the rows or, if that is too few, of each fifth.
 
-    So duplicates stay together, and a second call holds out the rows that the first did.
+    Rows are chosen by their values, so duplicates stay together and every call has the same folds.
     """
     if len(X) < FEWEST_TO_SPLIT:
-        return np.zeros(len(X), bool)
-    keys = row_hashes(X)
-    count = int(np.clip(len(X) // 10, min(MIN_ROWS, len(X) // 5), MAX_ROWS))
-    return keys < np.partition(keys, count)[count]
+        return []
+    keys, count = row_hashes(X), int(np.clip(len(X) // 10, MIN_ROWS, MAX_ROWS))
+    ends = [count] if FOLDS * count <= len(X) else len(X) * np.arange(1, FOLDS) // FOLDS
+    fold = np.searchsorted(np.partition(keys, ends)[ends], keys, "right")
+    masks = [fold == number for number in range(1 if len(ends) == 1 else FOLDS)]
+    return [mask for mask in masks if 0 < mask.sum() <= len(X) / 2]
+
+
+class Errors(NamedTuple):
+    squares: Array
+    variance: Array
+    """Of f."""
+    weights: Array
 
 
 class HeldOut:
     """Scores states of the model of `objective` by the NLPD of `rows`."""
 
     def __init__(self, objective: Any, rows: Batch) -> None:
-        self.objective, self.X, self.Y = objective, tf.constant(rows.X), tf.constant(rows.Y)
-        self.shares = rows.weights / rows.weights.sum()
+        self.objective, self.rows, self.lowest = objective, rows, np.inf
         self.best: State | None = None
-        self.lowest, self._noise = np.inf, np.nan
+        self.noise = np.nan
+        """The variance that suits the best state's errors, and those of any other folds."""
+        self._errors: list[Errors] = []
         self._average: Any = 0.0
         self._rounds = self._next = 0
         likelihood = objective.model.likelihood
         noise = getattr(likelihood, "variance", None)
         is_gaussian = type(likelihood) is gpflow.likelihoods.Gaussian
         self.sets_noise = is_gaussian and isinstance(noise, gpflow.Parameter) and noise.trainable
-        self._predict = tf.function(self._predicted, autograph=False)
+        self._predict = tf.function(lambda q: self._predicted(q, rows), autograph=False)
 
     def average(self, values: tf.Tensor, steps: int) -> tf.Tensor | None:
         """Add these values to the average, and return that if it is time to score it."""
@@ -66,42 +77,47 @@ class HeldOut:
 
     def score(self, state: State) -> float:
         """Of a state whose values the model holds."""
-        q = state.q and state.q.cast(tf.float64)
-        mean, variance, log_densities = (A.numpy() for A in self._predict(q))
-        noise, score = np.nan, -float(self.shares @ log_densities)
+        mean, variance, log_densities = map(np.asarray, self._predict(state.q))
+        noise, score = np.nan, -np.average(log_densities, weights=self.rows.weights)
+        errors = []
         if self.sets_noise and np.isfinite(score):
-            noise, score = _best_noise(np.square(mean - self.Y.numpy()), variance, self.shares)
+            errors = [Errors(np.square(mean - self.rows.Y), variance, self.rows.weights)]
+            noise, score = _best_noise(errors)
         if score < self.lowest:
-            self.best, self.lowest, self._noise = state, score, noise
+            self.best, self.lowest, self.noise, self._errors = state, score, noise, errors
         return score
 
-    def set_noise(self) -> None:
-        if np.isfinite(self._noise):
-            likelihood = self.objective.model.likelihood
-            least = 1.01 * likelihood.variance_lower_bound
-            likelihood.variance.assign(np.full(likelihood.variance.shape, max(self._noise, least)))
+    def add_fold(self, state: State, rows: Batch) -> None:
+        """Count the errors of another state, which the model holds, on rows that it never saw."""
+        mean, variance, _ = map(np.asarray, self._predicted(state.q, rows))
+        self._errors.append(Errors(np.square(mean - rows.Y), variance, rows.weights))
+        self.noise = _best_noise(self._errors)[0]
 
-    def _predicted(self, q: Any) -> tuple[tf.Tensor, ...]:
+    def set_noise(self, factor: float) -> None:
+        if np.isfinite(self.noise):
+            likelihood = self.objective.model.likelihood
+            noise = max(factor * self.noise, 1.01 * likelihood.variance_lower_bound)
+            likelihood.variance.assign(np.full(likelihood.variance.shape, noise))
+
+    def _predicted(self, q: Any, rows: Batch) -> tuple[tf.Tensor, ...]:
+        X, Y, _ = rows.tensors()
         objective, predict = self.objective, self.objective.model.predict_f
         if isinstance(objective, OnePass):
-            prior = objective.prior()
+            prior, q = objective.prior(), q.cast(tf.float64)
             P = objective.form.spread(q, prior.factor)[0]
 
             def predict(X: tf.Tensor) -> Any:
                 moments = latent_moments(*objective.marginals(prior, q.mean, P, X))
                 return objective.latents.outputs(X, *moments)
 
-        mean, variance = in_batches(predict, self.X, size=MAX_ROWS)
-        arguments = self.X, mean, variance, self.Y, 0
-        return (
-            mean,
-            variance,
-            integrated(objective.model.likelihood, "predict_log_density", *arguments),
-        )
+        f = in_batches(predict, X, size=MAX_ROWS)
+        return *f, integrated(objective.model.likelihood, "predict_log_density", X, *f, Y, 0)
 
 
-def _best_noise(squared_errors: Array, variance: Array, shares: Array) -> tuple[float, float]:
+def _best_noise(errors: list[Errors]) -> tuple[float, float]:
     """The noise variance with the lowest NLPD, and that NLPD."""
+    squared_errors, variance, weights = map(np.concatenate, zip(*errors, strict=True))
+    shares = weights / weights.sum()
 
     def nlpd(log_noise: float) -> float:
         total = variance + np.exp(log_noise)

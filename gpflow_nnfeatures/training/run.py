@@ -10,7 +10,7 @@ from ..kernels.deep import is_deep
 from . import lbfgs
 from .checks import doubtful_rows
 from .descent import Descent, Settings
-from .held_out import HeldOut, can_overfit, is_held_out
+from .held_out import HeldOut, can_overfit, held_out_folds
 from .history import Log
 from .last_pass import MAX_SHARE, LastPass, check_finite
 from .natural import Q
@@ -24,6 +24,7 @@ from .variables import Variables
 FEW_ROWS, FEW_ENTRIES = 2048, 2**18
 SAMPLE_ROWS = 256
 QUARTER_SHARE = 0.25  # Of a budget.
+FIRST_FOLD_SHARE = 1 / 3  # Likewise.
 RATE, DEEP_RATE = 0.06, 0.04
 GAMMA, FULL_BATCH_GAMMA = 0.4, 0.6
 ROWS_PER_FEATURE, MIN_BATCH, MAX_BATCH = 4, 512, 4096
@@ -49,11 +50,11 @@ class Run:
         self.is_network = can_overfit(model.kernel)
         self.rows = Rows(data, rng)
         takes_batches = self.is_natural or isinstance(model, SVGP)
-        if validation is None and self.is_network and takes_batches:
-            is_held = is_held_out(data.X)
-            if is_held.any():
-                validation = data.take(is_held)
-                self.rows = Rows(data, rng, np.flatnonzero(~is_held))
+        holds_out = validation is None and self.is_network and takes_batches
+        self.folds = held_out_folds(data.X) if holds_out else []
+        if self.folds:
+            validation = data.take(self.folds[0])
+            self.rows = Rows(data, rng, np.flatnonzero(~self.folds[0]))
         self.validation = validation if takes_batches else None
         self.objective = self._objective(model, len(data.X))
         self.last_pass = LastPass(self.objective, Rows(data, rng), log)
@@ -133,8 +134,8 @@ class Run:
         if self.log.now() > (1 - MAX_SHARE) * self.log.budget:
             return
         objective = self._objective(self.model, len(self.rows))
-        held_out = HeldOut(objective, self.validation) if self.validation else None
         settings = self._settings(objective)
+        held_out = HeldOut(objective, self.validation) if self.validation else None
         # Smaller gains are worth waiting for if the user has set a budget.
         is_patient = np.isfinite(min(self.log.budget, self.log.max_steps))
         tolerance, decay = (TOLERANCE / 5, 2.0) if is_patient else (TOLERANCE, 1.0)
@@ -142,15 +143,36 @@ class Run:
             tolerance, 1500 if held_out else 300, decay, self.log.max_steps - self.log.steps
         )
         descent = Descent(objective, self.rows, self.q, settings, schedule, self.log, held_out)
+        has_folds = bool(held_out and held_out.sets_noise and self.folds[1:])
+        factor = 1.0
         try:
-            if held_out and not self.is_fresh:
-                held_out.score(descent.state)
             descent.prepare()
-            descent.run(self.log.budget, self.last_pass)
+            if held_out and not self.is_fresh:
+                descent.scored(descent.state.values)
+                if has_folds:  # The weights have seen the other folds, so keep what those added.
+                    factor = np.fmax(np.mean(self.model.likelihood.variance) / held_out.noise, 1)
+            if has_folds and self.is_fresh:
+                self._cross_validate(descent)
+            else:
+                descent.run(self.log.budget, self.last_pass)
         finally:
             self.q = descent.finish()
             if held_out:
-                held_out.set_noise()
+                held_out.set_noise(factor)
+
+    def _cross_validate(self, descent: Descent) -> None:
+        """The first fold's model is kept. The others take as many steps, to measure the noise."""
+        log, data, held_out = self.log, self.rows.data, descent.held_out
+        end = log.budget - self.last_pass.seconds(0)
+        descent.run(log.now() + FIRST_FOLD_SHARE * (end - log.now()), None)
+        if not (held_out and held_out.best):
+            return
+        for left, fold in zip(range(len(self.folds) - 1, 0, -1), self.folds[1:], strict=True):
+            # The traced steps expect as many rows as the first fold left.
+            places = np.resize(self.rows.rng.permutation(np.flatnonzero(~fold)), len(self.rows))
+            rows = Rows(data, self.rows.rng, places)
+            state = descent.repeated(rows, int(held_out.best.count), (end - log.now()) / left)
+            held_out.add_fold(state, data.take(fold))
 
     def _descend_on(self, quarter: Quarter) -> bool:
         """The first stage, and whether a second may follow. Else it takes all the time."""

@@ -16,7 +16,7 @@ from gpflow.models import GPR, SGPR
 
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.training import adam, history
-from gpflow_nnfeatures.training.held_out import is_held_out
+from gpflow_nnfeatures.training.held_out import held_out_folds
 from tests.training.examples import example, matern, points, pools, regression, svgp, values_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_shape_checks")]
@@ -285,10 +285,24 @@ def test_held_out_rows_keep_a_wide_network_honest():
 
 def test_held_out_rows_keep_duplicates_together_in_any_order():
     X = np.repeat(regression(1000)[0], 3, 0)
-    held, order = is_held_out(X), np.random.default_rng(0).permutation(len(X))
+    (held,), order = held_out_folds(X), np.random.default_rng(0).permutation(len(X))
     assert held.sum() == pytest.approx(300, abs=3)
     assert np.all(held.reshape(-1, 3) == held[::3, None])
-    np.testing.assert_array_equal(is_held_out(X[order]), held[order])
+    np.testing.assert_array_equal(held_out_folds(X[order]), [held[order]])
+    folds = np.array(held_out_folds(X[:600]))
+    np.testing.assert_array_equal(folds.sum(0), 1)
+    np.testing.assert_allclose(folds.sum(1), [120] * 5, atol=3)
+
+
+def test_on_few_rows_the_noise_counts_outliers_that_the_first_fold_lacks():
+    X, Y = regression(250, noise=0.05)
+    outliers = np.flatnonzero(~held_out_folds(X)[0])[:5]
+    Y[outliers] += 2
+    kernel = nnf.kernels.NeuronKernel.from_data(X, 32, "cos", seed=0)
+    model = svgp(X, kernel=kernel, size=32)
+    for _ in range(2):
+        nnf.fit(model, (X, Y), steps=300)
+        assert 0.06 < model.likelihood.variance.numpy() < 0.16  # The outliers add 0.08.
 
 
 def test_validation_rows_set_the_noise_of_an_sgpr(ticks):
