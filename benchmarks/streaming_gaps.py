@@ -12,15 +12,21 @@ import gpflow
 import numpy as np
 import tensorflow as tf
 from gpflow.kernels import RBF, Kernel, Matern12, Matern32
-from scipy.cluster.vq import kmeans2
 
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.inputs import Array
 
 from .common import print_table, rmse
+from .timed import kmeans
+
+
+def Seasonal(variance: float, lengthscale: float) -> Kernel:
+    return Matern32(variance, lengthscale) * gpflow.kernels.Periodic(RBF())
+
 
 # The kernel, its true and its first lengthscale, the columns, the features and the hole's radius.
 CASES = [
+    (Seasonal, 1.5, 2.0, 1, 40, 1),
     (Matern12, 2.0, 2.0, 1, 24, 1),
     (Matern32, 0.5, 1.0, 1, 24, 1),
     (RBF, 0.2, 1.0, 1, 24, 1),
@@ -39,11 +45,11 @@ def choices(X: Array, start: Kernel, count: int) -> list[tuple[Kernel, Any]]:
     return [
         (kernel, features),
         (plain, features),
-        (start, kmeans2(X, count, minit="++", seed=0)[0]),
+        (start, kmeans(X, count)),
     ]
 
 
-def in_a_hole(kind: type, true: float, first: float, width: int, count: int, radius: int) -> list:
+def in_a_hole(kind: Any, true: float, first: float, width: int, count: int, radius: int) -> list:
     rng = np.random.default_rng(0)
     X = rng.uniform(0, 10, (5000, width))
     is_inside = np.linalg.norm(X - 5, axis=1) < radius

@@ -202,6 +202,8 @@ def test_batch_dimensions(kernel):
 @pytest.mark.slow
 def test_compiled_gradients_are_finite_across_the_window():
     kernel = QuadratureKernel.from_data(X, SparseANOVA([[0], [2, 1]], Matern32()), 40, "sobol", 0)
+    # Drawn nodes start with equal weights, and at that tie their least has no gradient.
+    kernel.kernel.kernel.lengthscales.assign(1.1 * kernel.kernel.kernel.lengthscales)
 
     def gradients(inputs):
         with tf.GradientTape() as tape:
@@ -329,6 +331,26 @@ def test_training_with_too_few_features_keeps_the_variance_and_the_gap_sane(kind
     assert kernel.kernel.variance.numpy() < 30
     assert np.sqrt(np.mean((model.predict_f(gap)[0] - truth) ** 2)) < 1.5
     assert 0.4 < score(model, gap, truth) < 1.4
+
+
+def seasonal(scale):
+    return Matern32(lengthscales=scale) * Periodic(SquaredExponential(), 1.0)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_shape_checks")
+@pytest.mark.parametrize(
+    ("exact", "start", "count", "rule"),
+    [(seasonal(1.5), seasonal(2.0), 40, "auto"), (Matern32(1.0, 0.5), Matern32(), 24, "sobol")],
+)
+@pytest.mark.filterwarnings("ignore::gpflow_nnfeatures.BudgetWarning")
+def test_periods_and_drawn_nodes_are_not_too_sure_in_a_gap_either(exact, start, count, rule):
+    (x, Y), (gap, truth) = draws_around_a_gap(exact)
+    kernel = QuadratureKernel.from_data(x, start, count, rule, seed=0)
+    model = gpflow.models.SGPR((x, Y), kernel, FiniteRankFeatures(kernel.rank))
+    fit(model)
+    assert np.sqrt(np.mean((model.predict_f(gap)[0] - truth) ** 2)) < 2
+    assert score(model, gap, truth) < 1.4
 
 
 @pytest.fixture(scope="module")

@@ -25,23 +25,21 @@ from ...inputs import Array
 from ...quadrature.rule import cos_and_sin
 from .basis import FourierBasis
 
-# The weights of a rule that draws its nodes say nothing of the spectrum beyond them.
-RULES_WITH_AN_EDGE = ("equispaced", "dense", "reweighted")
 ROUNDING = 1e-12  # Of the largest eigenvalue of ΦᵀΦ.
 BLOCK_ROWS = 1024
 
 
-def detail_table(
-    basis: FourierBasis, rules: list[str], X: Array, rng: np.random.Generator
-) -> Array:
+def detail_table(basis: FourierBasis, X: Array, rng: np.random.Generator) -> Array:
     """[F, 1 + 2K]: the largest |φU|² on a row, then U for each node's cosine and for its sine."""
     X, limits = X - basis.centre, np.zeros(len(basis.nodes))
+    is_phase = np.arange(basis.points.shape[1]) >= X.shape[1]
+    X = np.c_[X, X @ basis.fundamentals.T]  # With the phase of each cycle.
     blocks, places = [np.zeros((0, 0))], list[int]()
-    for term, rule in enumerate(rules):
-        nodes = basis.nodes[own := np.flatnonzero(basis.terms == term)]
-        # A period trains, and would move the sinusoids from under U.
-        if rule in RULES_WITH_AN_EDGE and nodes.any() and not basis.harmonics[own].any():
-            U = _imitation(X, nodes, rng)
+    for term in range(len(basis.margins)):
+        nodes = basis.points[own := np.flatnonzero(basis.terms == term)]
+        # A Cosine has only the harmonic 1, and no detail.
+        if np.any(np.abs(nodes) > is_phase):
+            U = _imitation(X, nodes, is_phase, rng)
             largest = max(np.sum((block @ U) ** 2, 1).max() for block in _blocks(X, nodes))
             limits[own] = (1 + 1e-6) * largest  # With room for rounding.
             blocks.append(U)
@@ -52,7 +50,7 @@ def detail_table(
     return np.c_[limits, np.hstack(np.split(whole, 2))]
 
 
-def _imitation(X: Array, nodes: Array, rng: np.random.Generator) -> Array:
+def _imitation(X: Array, nodes: Array, is_phase: Array, rng: np.random.Generator) -> Array:
     """U [2F, K], for the directions in which the detail outweighs the last node."""
     highest, count = np.abs(nodes).max(0), 2 * len(nodes) + 32
     width = np.count_nonzero(highest)
@@ -61,6 +59,7 @@ def _imitation(X: Array, nodes: Array, rng: np.random.Generator) -> Array:
     finer = rng.normal(size=(count, len(highest))) * (highest > 0)
     shares = (np.arange(count) + 0.5) / count
     finer *= highest / np.sqrt(np.sum(finer**2, 1) * shares)[:, None]
+    finer[:, is_phase] = finer[:, is_phase].round()
     sums = sum(A.T @ np.c_[A, B] for A, B in zip(_blocks(X, nodes), _blocks(X, finer), strict=True))
     gram, cross = np.hsplit(sums, [2 * len(nodes)])
     ridge = ROUNDING * np.linalg.norm(gram) * np.eye(len(gram))

@@ -103,7 +103,7 @@ class QuadratureKernel(FiniteRankKernel):
         result = cls(gpflow.utilities.deepcopy(kernel), basis)
         result.rules = rules
         # Only rows that outnumber the features can pin down their weights in a gap.
-        if len(rows) > result.rank and (table := detail_table(basis, rules, rows, rng)).any():
+        if len(rows) > result.rank and (table := detail_table(basis, rows, rng)).any():
             # It shares a Parameter of open width, so an earlier checkpoint restores as it was.
             shape, result._has_detail = [len(table), None], True
             values = np.c_[result.squares.numpy(), table]

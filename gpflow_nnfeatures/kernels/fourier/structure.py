@@ -162,7 +162,7 @@ def log_harmonics(cycle: Factor, values: Any, harmonics: Any) -> Any:
     size = 4 << max(harmonics.shape[0], 255).bit_length()
     chords = np.sin(np.pi * np.arange(size) / size) / values[cycle.lengthscales[0]]
     kernel = cycle.spectrum_at(values).kernel(chords, math)
-    sums = np.fft.fft(kernel) if math is np else tf.signal.fft(tf.cast(kernel, tf.complex128))
+    sums = np.fft.fft(kernel) if math is np else tf.signal.fft(tf.complex(kernel, 0 * kernel))
     shares = math.maximum(math.real(sums) / size, 0.0) + ROUNDING
     return math.log(math.take(shares, math.asarray(math.abs(harmonics), np.int32)))
 
