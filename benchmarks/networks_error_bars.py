@@ -18,7 +18,7 @@ Prediction = tuple[str, Array, Array, Array]
 
 
 def predictions(split: Split, seed: int) -> Iterator[Prediction]:
-    """Each method's name, then its errors, variance and doubt on the test rows."""
+    """Each method's name, then its errors, variance and epistemic on the test rows."""
     train, validation = peers.hold_out(split.X, split.Y)
     members = [peers.train(train, 5 * seed + member) for member in range(5)]
     mlp, count = members[0], len(train[0])
@@ -35,7 +35,7 @@ def predictions(split: Split, seed: int) -> Iterator[Prediction]:
 
     full, leverage = peers.laplace(peers.jacobian(mlp, X), count, held, errors[held])
     last = peers.laplace(peers.last_layer(mlp, X), count, held, errors[held])[0]
-    for name, doubt, e in [
+    for name, epistemic, e in [
         ("constant", np.ones(len(X)), errors),
         ("Nyström residual", peers.nystrom(mlp, X), errors),
         ("last-layer Laplace", last, errors),
@@ -43,15 +43,15 @@ def predictions(split: Split, seed: int) -> Iterator[Prediction]:
         ("ensemble's spread", outputs.var(0), errors),
         ("ensemble's spread and mean", outputs.var(0), ensemble_errors),
     ]:
-        a, b = peers.calibrate(doubt[held], e[held])[1]
-        yield name, e[test], a + b * doubt[test], doubt[test]
+        a, b = peers.calibrate(epistemic[held], e[held])[1]
+        yield name, e[test], a + b * epistemic[test], epistemic[test]
         noise, scale = fit_noise(
             model.mean_function,
-            HeldOutErrors(X[:count], (e[:count] / (1 - leverage))[:, None], doubt[:count]),
-            HeldOutErrors(X[held], e[held, None], doubt[held]),
+            HeldOutErrors(X[:count], (e[:count] / (1 - leverage))[:, None], epistemic[:count]),
+            HeldOutErrors(X[held], e[held, None], epistemic[held]),
         )
-        variance = np.ravel(noise(split.X_test)) + scale * doubt[test]
-        yield f"{name} + our noise head", e[test], variance, doubt[test]
+        variance = np.ravel(noise(split.X_test)) + scale * epistemic[test]
+        yield f"{name} + our noise", e[test], variance, epistemic[test]
 
 
 def tail_rows(split: Split, seed: int, share: float) -> tuple[Array, Array]:
@@ -79,15 +79,15 @@ def main() -> None:
                 inside[method].append([nlpd(errors, 0, variance), covered(errors, variance), rank])
             is_cut, is_tail = tail_rows(split, seed, 0.12)
             split = split._replace(X=split.X[~is_cut], Y=split.Y[~is_cut])
-            for method, errors, variance, doubt in predictions(split, seed):
+            for method, errors, variance, epistemic in predictions(split, seed):
                 tail = errors[is_tail], variance[is_tail]
                 # Energy's tails are so far off that they would decide the mean alone.
                 density = np.nan if name == "energy" else nlpd(tail[0], 0, tail[1])
-                scores = [roc_auc_score(is_tail, score) for score in (doubt, variance)]
+                scores = [roc_auc_score(is_tail, score) for score in (epistemic, variance)]
                 shifted[method].append([*scores, density, covered(*tail)])
 
     headers = ["NLPD", "95% coverage", "Rank correlation"]
-    headers += ["Tails AUROC, doubt", "Tails AUROC, total", "Tails NLPD", "Tails coverage"]
+    headers += ["Tails AUROC, epistemic", "Tails AUROC, total", "Tails NLPD", "Tails coverage"]
     rows = [[m, *np.mean(inside[m], 0), *np.nanmean(shifted[m], 0)] for m in inside]
     print_table(rows, ["Variance", *headers], ".3f")
     by_set = {m: np.reshape(inside[m], (len(SETS), 3, -1)).mean(1) for m in inside}

@@ -51,13 +51,13 @@ def jacobian(mlp: Any, X: Array) -> Array:
     return np.c_[first.reshape(len(X), -1), last_layer(mlp, X)]
 
 
-def calibrate(doubt: Array, errors: Array) -> tuple[float, Array]:
-    """The least NLPD of a + b·doubt on these rows, and that (a, b)."""
-    units = np.mean(errors**2) / np.array([1, doubt.mean()])
+def calibrate(epistemic: Array, errors: Array) -> tuple[float, Array]:
+    """The least NLPD of a + b·epistemic on these rows, and that (a, b)."""
+    units = np.mean(errors**2) / np.array([1, epistemic.mean()])
 
     def loss(logs: Array) -> float:
         a, b = units * np.exp(logs)
-        return nlpd(errors, 0, a + b * doubt)
+        return nlpd(errors, 0, a + b * epistemic)
 
     best = scipy.optimize.minimize(loss, [-0.5, -1.0], bounds=[(-10, 3)] * 2)
     return best.fun, units * np.exp(best.x)
@@ -72,10 +72,10 @@ def laplace(
     """
     power, basis = scipy.linalg.eigh(features[:num_train].T @ features[:num_train], driver="evd")
     precisions = np.logspace(-2, 3, 11)
-    doubts = (features @ basis) ** 2 @ (1 / (np.maximum(power, 0)[:, None] + precisions))
-    doubt = min(doubts.T, key=lambda doubt: calibrate(doubt[validation], errors)[0])
-    leverage = doubt[:num_train]
-    return np.r_[leverage / (1 - leverage), doubt[num_train:]], leverage
+    variances = (features @ basis) ** 2 @ (1 / (np.maximum(power, 0)[:, None] + precisions))
+    epistemic = min(variances.T, key=lambda epistemic: calibrate(epistemic[validation], errors)[0])
+    leverage = epistemic[:num_train]
+    return np.r_[leverage / (1 - leverage), epistemic[num_train:]], leverage
 
 
 def nystrom(mlp: Any, X: Array) -> Array:

@@ -14,9 +14,9 @@ from gpflow.kernels import Coregion, Linear, Matern32, SquaredExponential
 
 import gpflow_nnfeatures as nnf
 from gpflow_nnfeatures.training.adam import Adam, State
+from gpflow_nnfeatures.training.minibatches import Batch
 from gpflow_nnfeatures.training.natural import Q
 from gpflow_nnfeatures.training.objectives import OnePass
-from gpflow_nnfeatures.training.rows import Batch
 from gpflow_nnfeatures.training.variables import Variables
 
 from . import THREADS

@@ -94,7 +94,7 @@ def boosted(split: Split, seed: int, budget: float, is_label: bool) -> Iterator[
 
 
 def with_our_head(model: Any, ours: NeuronGPRegressor, split: Split) -> dict[str, float]:
-    """`model`'s mean, with our noise head fitted to its errors.
+    """`model`'s mean, with our noise fitted to its errors.
 
     The head reads its prediction, and our last hidden layer or else our encoded columns.
     """
@@ -109,7 +109,7 @@ def with_our_head(model: Any, ours: NeuronGPRegressor, split: Split) -> dict[str
     network = SimpleNamespace(last_sums=lambda A: [A[:, :-1], A[:, -1:]])
     trained, held_out = rows(inner.X[:8192], inner.Y[:8192]), rows(inner.X_test, inner.Y_test)
     head, scale = fit_noise(network, trained, held_out)
-    return scores(test.errors[:, 0], 0, head(test.X).numpy()[:, 0] + scale * test.doubt)
+    return scores(test.errors[:, 0], 0, head(test.X).numpy()[:, 0] + scale * test.epistemic)
 
 
 def ours_and_lightgbm(split: Split, seed: int) -> dict[str, Any]:

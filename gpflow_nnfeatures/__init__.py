@@ -1,16 +1,6 @@
 """Neurons, quadrature features and spherical harmonics as inducing variables for GPflow."""
 
-# Importing `covariances`, `expectations`, `posteriors` and `last_layer` registers with GPflow.
-from . import (
-    activations,
-    covariances,
-    expectations,
-    kernels,
-    last_layer,
-    plotting,
-    posteriors,
-    quadrature,
-)
+from . import activations, kernels, plotting, quadrature
 from .comparison import Comparison, compare
 from .diagnostics import diagnose
 from .draws import draw_functions
@@ -23,6 +13,7 @@ from .inducing_variables.waves import QuadratureFeatures
 from .inputs import as_days
 from .likelihoods import Ordinal
 from .networks import from_network, kernel_from_layer, kernel_ridge, neurons_from_layer, to_network
+from .plugin import covariances, expectations, last_layer, posteriors  # These register with GPflow.
 from .streaming import (
     BudgetWarning,
     Statistics,

@@ -266,9 +266,3 @@ def check_count(value: Any, name: str, minimum: int = 1, maximum: float = np.inf
 def subsample(X: Array, size: int, rng: np.random.Generator) -> Array:
     """At most `size` rows, drawn without replacement."""
     return X if len(X) <= size else X[rng.choice(len(X), size, replace=False)]
-
-
-def row_keys(X: Array) -> Array:
-    """[N] keys that are equal where rows are. `np.unique` sorts them much faster than rows."""
-    rows = np.ascontiguousarray(X + 0.0)  # Adding zero turns −0 into 0.
-    return rows.view(f"V{rows[0].nbytes}").ravel()

@@ -148,7 +148,7 @@ class FittedSVGP(gpflow.models.SVGP):
 
     @do_not_convert
     def elbo(self, data: Any) -> tf.Tensor:
-        """The lower bound on the log evidence.
+        """The lower bound on the log marginal likelihood.
 
         :param data: a pair (X, Y), in any form that the fit took.
         :return: a scalar, scaled from these rows to `num_data`.

@@ -18,6 +18,11 @@ def fixed(value: Any) -> gpflow.Parameter:
     return gpflow.Parameter(np.array(value, np.float64), trainable=False)
 
 
+def standard_normal(value: Any) -> gpflow.Parameter:
+    """Weights with a N(0, 1) prior."""
+    return gpflow.Parameter(value, prior=tfp.distributions.Normal(np.float64(0), np.float64(1)))
+
+
 def positive_parameter(
     value: TensorData, name: str, trainable: bool = True, transform: Any = None
 ) -> gpflow.Parameter:

@@ -37,7 +37,7 @@ __all__ = [
 MAX_MARKERS = {1: 2000, 2: 300}  # By the number of columns. More would hide the fit.
 
 
-def _axes(ax: "Axes | None", **labels: str) -> "Axes":
+def axes_or_new(ax: "Axes | None", **labels: str) -> "Axes":
     if ax is None:
         import matplotlib.pyplot as plt
 
@@ -64,7 +64,7 @@ def plot_spectrum(model: GPModel, max_degree: int = 10, ax: "Axes | None" = None
     :return: the axes.
     """
     c, s = degree_sizes(*_neurons(model), max_degree)
-    ax = _axes(ax, xlabel="degree", ylabel="share of the series", yscale="log")
+    ax = axes_or_new(ax, xlabel="degree", ylabel="share of the series", yscale="log")
     degrees = np.arange(max_degree + 1)
     ax.bar(degrees - 0.2, np.where(c > TAPER, c / c.sum(), np.nan), 0.4, label="kernel")
     ax.bar(degrees + 0.2, np.where(s > 1e-8, s / s.sum(), np.nan), 0.4, label="activation")
@@ -86,7 +86,9 @@ def plot_activations(model: GPModel, count: int = 12, ax: "Axes | None" = None) 
     t = np.linspace(-1, 1, 201) * (1 if on_sphere else 3)
     curves = profiles(neurons, kernel, t)[:, :: neurons.pool_size][:, :count]
     xlabel = "cosine of the angle between w and x" if on_sphere else "w·x/ℓ"
-    ax = _axes(ax, xlabel=xlabel, ylabel=f"{type(neurons.activation).__name__} activation, scaled")
+    ax = axes_or_new(
+        ax, xlabel=xlabel, ylabel=f"{type(neurons.activation).__name__} activation, scaled"
+    )
     ax.plot(t, curves / (np.abs(curves).max(0) + 1e-300), linewidth=1)
     return ax
 
@@ -110,7 +112,7 @@ def plot_nodes(
     nodes, weights = nodes[is_kept], weights[is_kept]
     is_stacked = isinstance(source, WaveFeatures) and source.nodes.shape[0] > 1
     labels = [f"frequency in column {j}{' of each subset' * is_stacked}" for j in shown]
-    ax = _axes(ax, xlabel=labels[0], ylabel=[*labels, "weight"][1])
+    ax = axes_or_new(ax, xlabel=labels[0], ylabel=[*labels, "weight"][1])
     x, y = [*nodes[:, shown].T, weights][:2]
     areas = 4 + 120 * np.abs(weights) / np.abs(weights).max() * (np.ptp(weights) > 0)
     for keep, label, colour in [(weights >= 0, "positive", "C0"), (weights < 0, "negative", "C3")]:
@@ -170,7 +172,7 @@ def plot_fit(model: GPModel, X: Any, Y: Any, output: int = 0, ax: "Axes | None" 
         for predict in (model.predict_f, model.predict_y)
     )
     if X.shape[1] == 1:
-        ax = _dated(_axes(ax, xlabel="x", ylabel="y"), [0], dates)
+        ax = _dated(axes_or_new(ax, xlabel="x", ylabel="y"), [0], dates)
         if np.array_equal(f, y):  # Bands of f make no sense among class labels.
             for variance, alpha, label in [(y_var, 0.15, "95% of y"), (f_var, 0.35, "95% of f")]:
                 half = 1.96 * np.sqrt(variance)
@@ -181,7 +183,7 @@ def plot_fit(model: GPModel, X: Any, Y: Any, output: int = 0, ax: "Axes | None" 
         ax.plot(*marked.T, "k.", markersize=2, label="data", zorder=1.5)
         ax.legend()
         return ax
-    ax = _axes(ax, xlabel="column 0", ylabel="column 1", title="contours: sd of f")
+    ax = axes_or_new(ax, xlabel="column 0", ylabel="column 1", title="contours: sd of f")
     mesh = ax.pcolormesh(*edges, y, cmap="coolwarm", shading="gouraud")
     ax.figure.colorbar(mesh, ax=ax, label="mean")
     ax.clabel(ax.contour(*edges, np.sqrt(f_var), 5, colors="k", linewidths=0.7), fontsize=8)
@@ -275,7 +277,7 @@ def plot_history(history: History, ax: "Axes | None" = None) -> "Axes":
     :param ax: Matplotlib axes to draw on.
     :return: the axes.
     """
-    ax = _axes(ax, xlabel="seconds", ylabel="ELBO")
+    ax = axes_or_new(ax, xlabel="seconds", ylabel="ELBO")
     ax.plot(history.seconds, history.elbo)
     # The first steps gain so much that they would flatten the rest.
     later = history.elbo[len(history.elbo) // 5 :]
@@ -306,7 +308,7 @@ def plot_calibration(model: GPModel, X: Any, Y: Any, ax: "Axes | None" = None) -
         raise ValueError(f"Y has {Y.shape[1]} columns, and the model predicts {mean.shape[1]}.")
     errors, nominal = np.sort(np.abs(Y - mean) / np.sqrt(variance), None), np.linspace(0, 1, 51)
     observed = np.searchsorted(errors, norm.ppf(0.5 + nominal / 2)) / len(errors)
-    ax = _axes(
+    ax = axes_or_new(
         ax, xlabel="interval's probability", ylabel="share of targets inside", aspect="equal"
     )
     ax.plot(nominal, observed, label="model")

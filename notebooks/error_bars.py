@@ -2,8 +2,8 @@
 # # Error bars for a trained network
 #
 # `from_network` wraps a network in an SVGP. The predictions stay the network's, and they gain a
-# variance in two parts: doubt, which grows away from the data, and noise, which follows the
-# size of the errors near it.
+# variance in two parts. The epistemic variance grows away from the data, and the heteroscedastic
+# noise follows the size of the errors near it.
 
 # %%
 import matplotlib.pyplot as plt
@@ -42,13 +42,13 @@ model = nnf.from_network(mlp, train, validation)
 
 # %%
 grid = np.linspace(-4.5, 4.5, 400)
-mean, doubt = (np.ravel(value) for value in model.predict_f(grid[:, None]))
+mean, epistemic = (np.ravel(value) for value in model.predict_f(grid[:, None]))
 total = np.ravel(model.predict_y(grid[:, None])[1])
 
 figure, (left, right) = plt.subplots(
     1, 2, figsize=(11, 3.8), width_ratios=[2, 1], layout="constrained"
 )
-for variance, label, alpha in [(total, "predict_y", 0.2), (doubt, "predict_f", 0.4)]:
+for variance, label, alpha in [(total, "predict_y", 0.2), (epistemic, "predict_f", 0.4)]:
     width = 1.96 * np.sqrt(variance)
     left.fill_between(grid, mean - width, mean + width, color="C0", alpha=alpha, lw=0, label=label)
 left.plot(grid, mean, label="network")

@@ -50,7 +50,7 @@ for spread in (1, 6):
 # %% [markdown]
 # ## In a GP
 #
-# Under a squared exponential, the features are waves seen through a window, and the prior is
+# Under a squared exponential, the features are sinusoids seen through a window, and the prior is
 # untouched. A Matérn kernel is replaced over the data by a finite-rank one. Both give a true bound,
 # and both return to the prior away from the data.
 
@@ -75,6 +75,6 @@ for ax, (title, kernel) in zip(axes, kernels.items(), strict=True):
     ax.plot(grid, mean)
     ax.fill_between(grid[:, 0], mean - 2 * variance**0.5, mean + 2 * variance**0.5, alpha=0.25)
     ax.set_title(
-        f"{title}: ELBO {model.elbo():.2f}, evidence {exact.log_marginal_likelihood():.2f}"
+        f"{title}: ELBO {model.elbo():.2f}, log p(y) {exact.log_marginal_likelihood():.2f}"
     )
 plt.show()

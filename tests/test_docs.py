@@ -19,7 +19,7 @@ LAYERS = [
     "kernels",
     "expansions",
     "inducing_variables",
-    "covariances whitened posteriors last_layer expectations likelihoods models",
+    "plugin likelihoods models",
     "training draws",
     "networks streaming sklearn gpflux trieste",
     "inspection",

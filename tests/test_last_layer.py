@@ -105,7 +105,7 @@ def trained(X, Y, likelihood, natural_step=None):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_shape_checks")
-def test_plain_training_fits_and_from_network_adds_only_doubt():
+def test_plain_training_fits_and_from_network_adds_only_variance():
     train, (X, Y) = ridge(1500, 0), ridge(1000, 1)
     model = trained(*train, Gaussian())
     imported = pickle.loads(pickle.dumps(nnf.from_network(model, train)))

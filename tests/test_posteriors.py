@@ -14,7 +14,7 @@ from gpflow.posteriors import (
 )
 
 from gpflow_nnfeatures import posteriors
-from gpflow_nnfeatures.posteriors import DensePosterior
+from gpflow_nnfeatures.plugin.posteriors import DensePosterior
 from tests.contract import regression_data
 from tests.pairs import FAMILIES, Pair
 

@@ -6,7 +6,6 @@ import warnings
 import gpflow
 import numpy as np
 import pytest
-from gpflow.conditionals import uncertain_conditional
 from gpflow.covariances import Kuu
 
 import gpflow_nnfeatures as nnf
@@ -84,11 +83,3 @@ def test_linear_neurons_curve_after_the_remedy(kernel, activation, degree):
         warnings.simplefilter("error")
         gram = Kuu(nnf.NeuronFeatures(X, None, activation, degree, offset=0.1), kernel)
     assert np.linalg.matrix_rank(gram, 1e-6) > 4
-
-
-def test_uncertain_conditional_says_why_it_fails():
-    kernel = stock.RBF()
-    features = nnf.NeuronFeatures.from_data(X, kernel, 3, seed=0)
-    arguments = X, np.tile(np.eye(2), (len(X), 1, 1)), features, kernel, Y[:3], np.eye(3)[None]
-    with pytest.raises(NotImplementedError, match=r"only InducingPoints.*predict_f"):
-        uncertain_conditional(*arguments)

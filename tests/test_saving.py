@@ -1,4 +1,5 @@
 import copy
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -110,3 +111,12 @@ def test_a_perceptron_is_restored_with_its_gain(tmp_path):
     tf.saved_model.save(module, tmp_path)
     for opened in (*blanks, tf.saved_model.load(tmp_path)):
         np.testing.assert_allclose(opened.K(stored.X), kernel(stored.X), atol=1e-7)
+
+
+def test_cached_posteriors_of_the_second_release_still_open():
+    stored_posteriors = pickle.loads(
+        (ROOT / "tests/fixtures/posteriors/cached.pickle").read_bytes()
+    )
+    assert len({type(posterior) for posterior, *_ in stored_posteriors}) == 3
+    for posterior, X, expected in stored_posteriors:
+        np.testing.assert_allclose(posterior.predict_f(X), expected, atol=1e-9)

@@ -11,7 +11,7 @@ from ..inducing_variables.nystrom import nystrom_residual
 from ..inputs import Array
 from ..inspection import leaves
 from ..models import FittedSVGP
-from ..plotting import _axes
+from ..plotting import axes_or_new
 from ..training import History
 from ..training.objectives import as_targets
 from .families import FAMILIES
@@ -102,7 +102,7 @@ class Comparison:
         :param ax: Matplotlib axes to draw on.
         :return: the axes.
         """
-        ax, names = _axes(ax, xlabel="test NLPD (lower is better)"), list(self.scores)
+        ax, names = axes_or_new(ax, xlabel="test NLPD (lower is better)"), list(self.scores)
         for is_learned, label in ((False, "fixed prior"), (True, "learned prior")):
             places = [i for i, name in enumerate(names) if FAMILIES[name].is_learned == is_learned]
             if places:

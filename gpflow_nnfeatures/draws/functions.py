@@ -13,7 +13,7 @@ from ..batches import in_batches
 from ..inducing_variables.base import latents
 from ..inputs import Array, Seed, check_count
 from ..models import BATCH_ENTRIES, FittedSVGP, Reader
-from ..posteriors import lower_root
+from ..plugin.posteriors import lower_root
 from ..tensors import as_tensor, do_not_convert, with_shape
 from .priors import Sampling, refusal
 from .products import joint_prior

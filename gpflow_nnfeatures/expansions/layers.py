@@ -21,7 +21,7 @@ from .ridge_functions import RidgeLayer, Ridges, Space, flatten, pool_both, pool
 # A neuron's degree fades out where the kernel's cₙ falls below this.
 TAPER = 1e-12
 
-_REMEDY = 'Use activation="learned", or a zonal kernel such as NTK, which takes any activation.'
+_REMEDY = "Leave `activation` out, or use a zonal kernel such as NTK, which takes any."
 
 
 class _Neurons(NamedTuple):
@@ -168,7 +168,7 @@ def _warn_if_linear(activation: Activation, sizes: Array, c: Array) -> None:
         )
         warnings.warn(
             f"{type(activation).__name__} neurons share only degrees 0 and 1 with this kernel, so "
-            f'they act as linear functions. Use activation="learned", or give them {remedy}.',
+            f"they act as linear functions. Leave `activation` out, or give them {remedy}.",
             stacklevel=2,
         )
 

@@ -1,4 +1,4 @@
-"""Pools of RBF units k(w, ·), which lie in the RKHS of every kernel.
+"""Pools of default neurons, or units, k(w, ·), which lie in the RKHS of every kernel.
 
     z(x) = Σₖ aₖ k(wₖ, x)        ⟨z, z′⟩ = Σₖₗ aₖ a′ₗ k(wₖ, w′ₗ)
 

@@ -144,7 +144,7 @@ def _cross(part: Part, other: Part, kernel: Kernel) -> tf.Tensor:
 
 
 def covered_by_units(kernel: Kernel) -> Kernel:
-    """RBF units cover any kernel whole, except that they are units of k in `k + White`."""
+    """Default neurons cover any kernel whole, except that they cover only k in `k + White`."""
     if not isinstance(kernel, gpflow.kernels.Sum) or changes(kernel):
         return kernel
     signals = list(signals_of(kernel).values())

@@ -18,7 +18,7 @@ from ..polynomials.profiles import TINY, safe_sqrt
 from ..polynomials.recurrences import MAX_DEGREE, num_harmonics
 from .base import Features
 from .neurons import NeuronFeatures
-from .starts.rows import checked_rows
+from .starts.checks import checked_rows
 from .starts.summands import per_summand
 
 MAX_HARMONICS = 100_000

@@ -1,4 +1,4 @@
-"""Hidden units of a network as inducing variables: RBF units k(w, ·), or σ(w·x + b)."""
+"""Hidden units of a network as inducing variables: k(w, ·) by default, or σ(w·x + b)."""
 
 import hashlib
 import warnings
@@ -34,8 +34,8 @@ FIXED_DEGREE = 10
 class NeuronFeatures(Features):
     """M inducing variables, each a trained sum of a pool of neurons. `from_data` makes them.
 
-    By default a neuron is an RBF unit k(w, ·), so a pool of one is an inducing point. A pool of two
-    looks at the function in two places, yet adds only one row to Kuu and to q(u):
+    A default neuron is the kernel's own k(w, ·), so a pool of one is an inducing point. A pool of
+    two looks at the function in two places, yet adds only one row to Kuu and to q(u):
 
         z(x) = Σₖ mixingₖ · k(wₖ, x),    scaled to unit norm
 
@@ -47,11 +47,11 @@ class NeuronFeatures(Features):
       σ(w·x/ℓ + b).
 
     :param W: [M·pool_size, D], a row for each neuron, pool by pool. D counts the columns that the
-        kernel's `active_dims` leave. An RBF unit's row is its centre, in the data's own units.
-    :param b: [M·pool_size] biases. Under a lift, an RBF unit's is its centre's last coordinate.
-    :param activation: "learned" for RBF units, or a fixed activation or its name.
-    :param max_degree: of a fixed activation on a sphere, 10 if left out. An RBF unit that is given
-        one trains a polynomial correction of that degree, and needs a dot-product or zonal kernel.
+        kernel's `active_dims` leave. A default neuron's row is its centre, in X's own units.
+    :param b: [M·pool_size] biases. Under a lift, a default neuron's is its last coordinate.
+    :param activation: a fixed activation or its name. Leave it out for default neurons.
+    :param max_degree: of a fixed activation on a sphere, 10 if left out. A default neuron that is
+        given one trains a polynomial correction, and needs a dot-product or zonal kernel.
     :param pool_size: the number of neurons in each inducing variable.
     :param mixing: [M·pool_size] weights within the pools. They start at 1.
     :param offset: [M·pool_size] biases inside a fixed σ.
@@ -88,7 +88,7 @@ class NeuronFeatures(Features):
         if len(W) % pool_size:
             raise ValueError(f"W has {len(W)} rows, which is no multiple of pool_size={pool_size}.")
         if is_learned and offset is not None:
-            raise ValueError("A learned activation absorbs any offset. Leave it out.")
+            raise ValueError("Default neurons take no offset. Leave it out.")
         is_corrected = is_learned and max_degree is not None
         if mixing is None and (is_corrected or pool_size > 1):
             mixing = 1.0
@@ -124,17 +124,17 @@ class NeuronFeatures(Features):
         """Neurons that are ready to train, to pass where a model takes its inducing points.
 
         :param X: the training inputs, [N, D].
-        :param kernel: the model's kernel, which is left as it is. RBF units serve every
+        :param kernel: the model's kernel, which is left as it is. Default neurons serve every
             single-output kernel. A fixed activation or a correction needs a dot-product or zonal
             one, and shares M among the summands of a sum, in a ConcatenatedFeatures. A
             `NeuronKernel` has its neurons already: ask for its `rank`, and the features are those.
         :param num_inducing: M.
-        :param activation: "learned" for RBF units, or a fixed activation or its name.
+        :param activation: a fixed activation or its name. Leave it out for default neurons.
         :param seed: of the start.
         :param max_degree: as in the constructor. For a fixed activation, "lowest" is the first
             degree that offers a dimension for each neuron. A smooth one defaults to two more. One
             with a kink, such as ReLU, defaults to at least 6, and trains its `gains`.
-        :param pool_size: 2 for RBF units, but 1 on a DeepKernel's network or with a fixed σ.
+        :param pool_size: 2 for default neurons, but 1 on a DeepKernel's network or with a fixed σ.
         :return: features with M inducing variables.
         """
         rng = np.random.default_rng(seed)
@@ -161,7 +161,7 @@ class NeuronFeatures(Features):
 
     @property
     def are_units(self) -> bool:
-        """Whether the neurons are plain RBF units, which need nothing but the kernel's values."""
+        """Whether these are plain default neurons, which need nothing but the kernel's values."""
         return self.max_degree is None and self.b is None
 
     @property
@@ -217,7 +217,7 @@ class NeuronFeatures(Features):
         return layer
 
     def units(self, kernel: Kernel) -> tuple[tf.Tensor, tf.Tensor]:
-        """Plain RBF units as z(x) = Σₖ aₖ k(wₖ, x).
+        """Plain default neurons as z(x) = Σₖ aₖ k(wₖ, x).
 
         :param kernel: the `innermost` kernel.
         :return: the sliced centres w as [M·pool_size, D], and the weights a as [M, pool_size].

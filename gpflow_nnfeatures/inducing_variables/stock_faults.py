@@ -1,4 +1,4 @@
-"""Refuse the calls that GPflow would get wrong, or reject without a reason.
+"""Refuse the calls that GPflow would get wrong.
 
 Some of GPflow's models call a kernel's `K`, which in a stock kernel ignores `active_dims`. Their
 Kff then belongs to other columns than our Kuf. They dispatch on stock types alone, and the same
@@ -10,16 +10,13 @@ import inspect
 from typing import Any
 
 import numpy as np
-from check_shapes import ErrorContext, register_get_shape
 from gpflow import kernels as stock
-from gpflow.conditionals import uncertain_conditional
 from gpflow.inducing_variables import SharedIndependentInducingVariables
 from gpflow.kernels import Kernel
 from gpflow.models import CGLB
 from gpflow.posteriors import FallbackIndependentLatentPosterior, IndependentPosteriorMultiOutput
 
 from ..kernels.base import SlicingKernel
-from .base import Features
 
 _METHODS = ("_common_calculation", "_conditional_fused", "_conditional_with_precompute")
 
@@ -78,17 +75,3 @@ def ignores_active_dims(culprit: str, kernel: Kernel, remedy: str) -> ValueError
         f"{culprit} ignores the active_dims of a stock {type(kernel).__name__}, so its covariances "
         f"would be wrong. {remedy}. Or leave active_dims out, and pass only those columns."
     )
-
-
-@register_get_shape(Features)
-def shape_for_checks(features: Features, context: ErrorContext) -> tuple[int, None, int]:
-    """The one call of ours that `uncertain_conditional` makes before its bare error."""
-    while parent := getattr(context, "parent", None):
-        context = parent
-    if getattr(context, "func", None) is inspect.unwrap(uncertain_conditional):
-        raise NotImplementedError(
-            "GPflow's uncertain_conditional takes only InducingPoints. With features, draw inputs "
-            "from N(Xnew_mu, Xnew_var) and call `predict_f` on them: the mean is the mean of the "
-            "means, and the variance is their variance plus the mean of the variances."
-        )
-    return features.shape

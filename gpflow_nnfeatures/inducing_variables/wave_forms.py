@@ -1,8 +1,9 @@
 """Cosines and sines at a rule's nodes, as functions in the RKHS of the exact kernel.
 
 Kuf = √a·cos(ω·x) beside Kuu = I gives no bound: a sinusoid that never dies away is outside a
-stationary kernel's RKHS. Two forms of wave are inside one, and in both the weights a cancel, so any
-nodes are valid. A form can `place` waves for data, and gives their `gram` and values.
+stationary kernel's RKHS. Two forms of Fourier feature, or *wave* for short, are inside one. In both
+the weights a cancel, so any nodes are valid. A form can `place` waves for data, and gives their
+`gram` and values.
 """
 
 from math import comb

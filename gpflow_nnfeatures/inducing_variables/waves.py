@@ -36,7 +36,7 @@ class QuadratureFeatures(Features):
 
     A feature z gives the inducing variable u = ⟨f, z⟩, with Kuf = z(x). The frequencies start at
     the nodes of a quadrature rule, and train as inducing points do. Make them with `from_data`,
-    which picks the form of wave that gives a true bound with the kernel.
+    which picks the form of Fourier feature that gives a true bound with the kernel.
 
     :param input_dim: the number of columns that the kernel sees. `from_data` sets it.
     :param name: as for any GPflow module.

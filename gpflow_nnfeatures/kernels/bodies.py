@@ -14,20 +14,15 @@ import gpflow
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from ..inputs import Array, check_columns
-from ..parameters import fixed
+from ..parameters import fixed, standard_normal
 from ..quadrature.frequencies import columnwise_frequencies
 from ..tensors import do_not_convert, require
 from .keras_state import KerasState, is_keras
 from .zonal import lift
 
 MAX_SINUSOIDS = 192  # In all, unless that leaves a column with fewer than two.
-
-
-def _standard_normal(values: Array) -> gpflow.Parameter:
-    return gpflow.Parameter(values, prior=tfp.distributions.Normal(np.float64(0), np.float64(1)))
 
 
 class WithAddedParameter(gpflow.Module):
@@ -62,7 +57,7 @@ class WithAddedParameter(gpflow.Module):
 class Sinusoids(gpflow.Module):
     """A first layer that puts g·cos(ω·xⱼ + b) beside each column xⱼ of more than two values.
 
-    Outside the range of X they stay at their last value, since nothing says that a wave goes on.
+    Outside the range of X they stay at their last value, since nothing says that a cycle goes on.
 
     :param X: standardised rows, whose gaps set the frequencies ω.
     :param rng: draws the phases b.
@@ -77,7 +72,7 @@ class Sinusoids(gpflow.Module):
         self.range = fixed([low, high])
         self.frequencies = gpflow.Parameter(columnwise_frequencies(X[:, columns], count).ravel())
         self.phases = gpflow.Parameter(rng.uniform(0, 2 * np.pi, len(self.columns)))
-        self.gains = _standard_normal(np.ones(len(self.columns)))
+        self.gains = standard_normal(np.ones(len(self.columns)))
 
     def __call__(self, X: tf.Tensor, column_scales: Any) -> tf.Tensor:
         gains = self.gains * tf.gather(column_scales, self.columns)
@@ -124,9 +119,9 @@ class Perceptron(WithAddedParameter):
         if widths:
             # One vector, since an optimizer's cost for each variable would outweigh a small layer.
             spreads = np.repeat(np.tile([1 / gain, 0.3], len(widths)), self._sizes())
-            self.weights = _standard_normal(rng.normal(0, spreads))
+            self.weights = standard_normal(rng.normal(0, spreads))
             if column_scales:
-                self.column_scales = _standard_normal(np.ones(X.shape[1]))
+                self.column_scales = standard_normal(np.ones(X.shape[1]))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)

@@ -16,7 +16,8 @@ from gpflow.kernels import Kernel
 from gpflow.kernels.base import ActiveDims
 
 from ..batches import array_in_batches
-from ..inputs import Array, Seed, check_count, row_keys
+from ..duplicates import row_hashes
+from ..inputs import Array, Seed, check_count
 from ..parameters import fixed
 from ..tensors import inner, with_shape
 from .base import SlicingKernel, active_columns
@@ -119,7 +120,7 @@ class DeepKernel(TrainingRange):
         :return: a kernel whose `trainable_variables` include the network's weights.
         """
         rows = active_columns(gpflow.kernels.Constant(active_dims=active_dims), X)
-        count, width = len(np.unique(row_keys(rows))), rows.shape[1]
+        count, width = len(np.unique(row_hashes(rows))), rows.shape[1]
         check_count(num_outputs, "num_outputs")
         if units is None:
             units = _affordable_units(count, np.count_nonzero(inverse_spreads(rows)), num_outputs)
@@ -131,7 +132,7 @@ class DeepKernel(TrainingRange):
             gpflow.set_trainable(top.chordal_lengthscale, False)  # The last layer sets the scale.
         else:
             top = ZonalMatern(width, lengthscales=np.full(width, width**0.5))
-        # More rows bear a wider prior.
+        # With more rows, the weights need less regularisation.
         gain = float(np.clip((count / 3000) ** 0.28, 1, 2))
         widths = [units, units, num_outputs] if units else []
         body = Perceptron(rows, widths, gain, np.random.default_rng(seed), sinusoids, column_scales)

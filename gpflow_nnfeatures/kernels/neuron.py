@@ -17,16 +17,16 @@ from gpflow.kernels.base import ActiveDims
 from .. import activations
 from ..activations import ActivationLike, Cos, Learned, Sin
 from ..inputs import Array, Seed, as_matrix, check_columns, check_count
-from ..parameters import fixed, positive_parameter
+from ..parameters import fixed, positive_parameter, standard_normal
 from ..tensors import inner
 from .base import FiniteRankKernel, ScaledKernel, active_columns
-from .bodies import _standard_normal, inverse_spreads
+from .bodies import inverse_spreads
 from .deep import TrainingRange
 
 MAX_NEURONS = 16_384  # At this size, the covariance of q(u) takes 2 GiB.
 MAX_WHITENED_COLUMNS = 512  # With more, whitening would cost more than the layer itself.
-# Of the log variance, relative to the weights. At full speed it soars, the neurons nearly cancel,
-# and their prior has no hold on them.
+# The learning rate of the log variance, relative to the weights'. At the full rate the variance
+# grows without limit, and the prior on the weights no longer regularises the fit.
 VARIANCE_SPEED = np.float64(0.05)
 KINK_DRAWS = 3
 
@@ -78,7 +78,7 @@ class NeuronKernel(TrainingRange, FiniteRankKernel, ScaledKernel):
         if (whitening := _whitening(X)) is not None:
             whitened, self.whitening = np.linalg.solve(whitening, whitened.T).T, fixed(whitening)
         size = np.sqrt(np.mean(whitened**2)) or 1.0
-        self.W, self.b = _standard_normal(whitened / size), _standard_normal(b + W @ X.mean(0))
+        self.W, self.b = standard_normal(whitened / size), standard_normal(b + W @ X.mean(0))
         self.lengthscales = positive_parameter(np.full(X.shape[1], 1 / size), "lengthscales")
         slow = tfp.bijectors.Chain([tfp.bijectors.Exp(), tfp.bijectors.Scale(VARIANCE_SPEED)])
         self.variance = positive_parameter(variance, "variance", transform=slow)
@@ -148,7 +148,7 @@ class NeuronKernel(TrainingRange, FiniteRankKernel, ScaledKernel):
         :return: Kuf as [M, N], and k(x, x) in float64.
         """
         if type(self.activation).__module__ != activations.__name__:
-            precision = tf.float64  # A user's own activation is promised that.
+            precision = tf.float64  # A user's own activation always gets float64.
         x = tf.cast(tf.concat([X - self.centre, tf.ones_like(X[:, :1])], 1), precision)
         W = tf.cast(tf.concat([self._weights(), self.b[:, None]], 1), precision)
         values = self.activation(tf.matmul(W, x, transpose_b=True))
@@ -157,7 +157,7 @@ class NeuronKernel(TrainingRange, FiniteRankKernel, ScaledKernel):
         return values, self._with_nugget(diagonal, full_cov=False)
 
     def outside(self, X: tf.Tensor) -> tf.Tensor:
-        # Neurons go on at their last slope, of which a far row is as unsure as the prior was.
+        # Neurons extrapolate linearly, so add the prior variance of their slope in each column.
         own = 2 * tf.reduce_mean(tf.square(self._weights()), 0)
         return super().outside(X) * tf.sqrt(1 + own / tf.square(self.slopes))
 

@@ -1,4 +1,4 @@
-"""How large a network's doubt and noise must be, judged on rows that it did not train on."""
+"""Calibrate a network's epistemic variance and its noise on rows that it did not train on."""
 
 import warnings
 from itertools import product
@@ -47,7 +47,7 @@ def _sample(data: Data) -> Data:
     return data[0][rows], data[1][rows]
 
 
-def _doubt(kernel: NetworkKernel, ridge: float, X: Array, trained: bool) -> Array:
+def _epistemic(kernel: NetworkKernel, ridge: float, X: Array, trained: bool) -> Array:
     """The posterior variance at X, where a training row counts as left out."""
 
     def variance(X: tf.Tensor) -> tf.Tensor:
@@ -70,7 +70,7 @@ def _own_variance(source: Any, X: Array) -> Array:
 def calibrate_regression(
     kernel: NetworkKernel, train: Data, validation: Data | None, source: Any
 ) -> tuple[gpflow.likelihoods.Likelihood, float, Array]:
-    """The likelihood, the ratio of noise to prior, and each output's scale of the doubt."""
+    """The likelihood, the ratio of noise to prior, and each output's scale of the variance of f."""
     network = kernel.gradients.network
     X, Y = _sample(train)
     errors = Y - array_in_batches(network, X)
@@ -101,15 +101,17 @@ def calibrate_regression(
 
     # The noise-to-prior ratio, for a prior ten times as wide in variance as the targets.
     ridge = float(np.clip(0.1 * np.mean(np.mean(errors_held**2, 0) / spread), 1e-6, 1))
-    held_out = HeldOutErrors(X_held, errors_held, _doubt(kernel, ridge, X_held, validation is None))
+    held_out = HeldOutErrors(
+        X_held, errors_held, _epistemic(kernel, ridge, X_held, validation is None)
+    )
     if validation is None and has_few_weights:
-        # In a linear model, leaving a row out multiplies its error by 1 + doubt/ridge. A sample of
-        # the gradients shows only its share of that.
-        factors = 1 + max(num_weights / kernel.rank, 1) * held_out.doubt[:, None] / ridge
+        # In a linear model, leaving a row out multiplies its error by 1 + Var[f]/ridge. A sample
+        # of the gradients shows only its share of that.
+        factors = 1 + max(num_weights / kernel.rank, 1) * held_out.epistemic[:, None] / ridge
         limit = np.maximum(np.ptp(Y, 0), np.abs(errors_held))
         held_out = held_out._replace(errors=np.clip(errors_held * factors, -limit, limit))
-    doubt = _doubt(kernel, ridge, X, True) if len(X) else np.zeros(0)
-    trained = HeldOutErrors(X, errors * (1 + doubt[:, None] / ridge), doubt)
+    epistemic = _epistemic(kernel, ridge, X, True) if len(X) else np.zeros(0)
+    trained = HeldOutErrors(X, errors * (1 + epistemic[:, None] / ridge), epistemic)
     noise, scales = fit_noise(network, trained, held_out)
     if source is not None and validation is not None:
         scales = recalibrate(noise, scales, held_out, source)
@@ -139,13 +141,16 @@ def recalibrate(noise: NoiseHead, scales: Array, rows: HeldOutErrors, source: An
     measure well, so the floor is the highest that keeps nine tenths of the gain over a constant.
     """
     logs = np.log(array_in_batches(noise, rows.X))
-    centre, doubt, own = logs.mean(0), np.outer(rows.doubt, scales), _own_variance(source, rows.X)
+    centre, epistemic = logs.mean(0), np.outer(rows.epistemic, scales)
+    own = _own_variance(source, rows.X)
     heads = {power: np.exp(centre + power * (logs - centre)) for power in (1, 0.75, 0.5)}
     settings = np.array(list(product(heads, np.geomspace(0.003, 4, 100))))
     floors = np.outer(0.4 ** np.arange(11), np.mean(rows.errors**2, 0) + 1e-200)
 
     def loss(floor: Array, power: float, share: float) -> Array:
-        return misfit(rows.errors, np.maximum(share * heads[power], floor) + share * doubt + own)
+        return misfit(
+            rows.errors, np.maximum(share * heads[power], floor) + share * epistemic + own
+        )
 
     losses = np.array([[loss(floor, *setting) for setting in settings] for floor in floors])
     best, constant = losses.min(1), (np.log(floors[0]) + 1) / 2
@@ -162,7 +167,7 @@ def recalibrate(noise: NoiseHead, scales: Array, rows: HeldOutErrors, source: An
 def _share_in_training(source: Any, noise: NoiseHead, scales: Array, rows: HeldOutErrors) -> Array:
     """[P]: how much of our variance is needed on top of an imported SVGP's own."""
     shares = np.geomspace(0.05, 4, 45)
-    ours = array_in_batches(noise, rows.X) + np.outer(rows.doubt, scales)
+    ours = array_in_batches(noise, rows.X) + np.outer(rows.epistemic, scales)
     totals = shares[:, None, None] * ours + _own_variance(source, rows.X)
     best = shares[np.mean(np.log(totals) + rows.errors**2 / totals, 1).argmin(0)]
     # Training rows cannot show that the SVGP's noise was too large.
@@ -179,12 +184,13 @@ def calibrate_latents(
     latents = array_in_batches(kernel.gradients.network, X)
     rows = slice(1 + 2**18 // latents.shape[1])  # With very many classes, the draws must still fit.
     X, Y, latents = X[rows], Y[rows], latents[rows]
-    doubt, own = _doubt(kernel, ridge, X, validation is None)[:, None], _own_variance(source, X)
+    epistemic = _epistemic(kernel, ridge, X, validation is None)[:, None]
+    own = _own_variance(source, X)
     noise = np.random.default_rng(0).standard_normal((16, *latents.shape))
     variances, losses = np.logspace(3, -3, 25), []
     unused, targets = np.zeros((32 * len(X), 1)), np.tile(Y, (32, 1))
     for variance in variances:
-        F = latents + np.sqrt(own + variance * doubt) * np.vstack([noise, -noise])
+        F = latents + np.sqrt(own + variance * epistemic) * np.vstack([noise, -noise])
         log_p = likelihood.log_prob(unused, np.vstack(F), targets)
         losses.append(-logsumexp(np.reshape(log_p, (32, -1)), 0))
     # One confident mistake among few rows would pay for any variance, so a gain must be sure.

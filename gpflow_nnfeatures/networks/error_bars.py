@@ -48,8 +48,8 @@ def from_network(
     """An SVGP that predicts what `network` does, with a calibrated variance.
 
     `predict_f` gives the network's output (a classifier's logits, or the log rate of counts) and
-    the model's doubt. `predict_y` adds input-dependent noise, or gives class probabilities. Both
-    take the inputs that the network takes.
+    its epistemic variance. `predict_y` adds heteroscedastic noise, or gives class probabilities.
+    Both take the inputs that the network takes.
 
     :param network: an MLPRegressor or MLPClassifier, alone or in any Pipeline; a Keras model with
         one input and one output; a trained SVGP with a DeepKernel; or arrays [W1, b1, W2, b2, ...]

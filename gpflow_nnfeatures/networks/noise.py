@@ -1,8 +1,8 @@
-"""Split a regression network's held-out error into noise h(x) and doubt c·u(x).
+"""Split a regression network's held-out error into heteroscedastic noise and epistemic variance.
 
-u is the posterior variance under the tangent kernel. log h is linear in two functions of each last
-hidden unit, a ramp and a soft step, and in the same of the prediction itself. It is fitted to the
-errors that the doubt leaves unexplained.
+Those are h(x) and c·u(x), where u is the posterior variance under the tangent kernel. log h is
+linear in two functions of each last hidden unit, a ramp and a soft step, and in the same of the
+prediction itself. It is fitted to the errors that c·u leaves unexplained.
 
 Rows like the training rows say little about c, and the best fit is often 0, which would leave the
 model sure of itself far away. So c is the largest value that costs those rows almost nothing.
@@ -23,18 +23,18 @@ from .dense import DenseNetwork
 from .traced import TracedNetwork
 
 MAX_UNITS = 256
-DOUBT_SHARES = np.array([0.6, 0.4, 0.2, 0.1, 0.03, 0.01, 0.001])
+EPISTEMIC_SHARES = np.array([0.6, 0.4, 0.2, 0.1, 0.03, 0.01, 0.001])
 TOLERANCE = 0.03  # nats a row, given up for a larger share
 
 Network = DenseNetwork | TracedNetwork
 
 
 class HeldOutErrors(NamedTuple):
-    """Inputs [N, D], with the errors [N, P] and doubt u [N] of a network that had not seen them."""
+    """Inputs [N, D], with the errors [N, P] and u [N] of a network that had not seen them."""
 
     X: Array
     errors: Array
-    doubt: Array
+    epistemic: Array
 
 
 def first_within_tolerance(losses: Array, tolerance: float | Array) -> Array:
@@ -76,7 +76,7 @@ def fit_noise(
     network: Network, trained: HeldOutErrors, held_out: HeldOutErrors
 ) -> tuple[NoiseHead, Array]:
     """h and c. `trained` helps to shape h; only `held_out` sets the size of either."""
-    X, errors, doubt = (np.concatenate(pair) for pair in zip(trained, held_out, strict=True))
+    X, errors, epistemic = (np.concatenate(pair) for pair in zip(trained, held_out, strict=True))
     held = np.arange(len(trained.X), len(X))
     head = NoiseHead(network, X)
     H = array_in_batches(head.features, X)
@@ -88,31 +88,33 @@ def fit_noise(
     unit = sizes[held].mean(0)
     sizes[: len(trained.X)] /= sizes[: max(len(trained.X), 1)].mean(0)
     sizes[held] /= unit
-    rates = DOUBT_SHARES / np.mean(np.sqrt(doubt[held])) ** 2
+    rates = EPISTEMIC_SHARES / np.mean(np.sqrt(epistemic[held])) ** 2
     shape = (len(X), len(rates), len(unit))
     all_sizes = np.broadcast_to(sizes[:, None], shape).reshape(len(X), -1)
-    all_doubt = np.broadcast_to(np.outer(doubt, rates)[..., None], shape).reshape(len(X), -1)
+    all_epistemic = np.broadcast_to(np.outer(epistemic, rates)[..., None], shape).reshape(
+        len(X), -1
+    )
 
     # Score each held-out row with a head that did not see it.
-    variance = all_doubt.copy()
+    variance = all_epistemic.copy()
     for fold in (held[start::3] for start in range(3)):
         rest = np.delete(np.arange(len(X)), fold)
-        weights, log_range = _fit_log_noise(H[rest], all_sizes[rest], all_doubt[rest])
+        weights, log_range = _fit_log_noise(H[rest], all_sizes[rest], all_epistemic[rest])
         variance[fold] += np.exp(np.clip(H[fold] @ weights, *log_range))
     variance = variance.reshape(shape)[held]
     scales = np.mean(sizes[held, None] ** 2 / variance, 0)
     choice = first_within_tolerance(0.5 * np.mean(np.log(scales * variance), 0), TOLERANCE)
     scale = unit**2 * scales[choice, np.arange(len(unit))]
 
-    weights, log_range = _fit_log_noise(H, sizes, np.outer(doubt, rates[choice]))
+    weights, log_range = _fit_log_noise(H, sizes, np.outer(epistemic, rates[choice]))
     head.weights.assign(weights[:-1] / spread[:, None])
     head.bias.assign(weights[-1] - centre / spread @ weights[:-1] + np.log(scale))
     head.log_range.assign(log_range + np.log(scale))
     return head, scale * rates[choice]
 
 
-def _fit_log_noise(H: Array, sizes: Array, doubt: Array) -> tuple[Array, Array]:
-    """Weights with E[size] = √(exp(H·weights) + doubt) in each column, and limits for H·weights.
+def _fit_log_noise(H: Array, sizes: Array, epistemic: Array) -> tuple[Array, Array]:
+    """Weights with E[size] = √(exp(H·weights) + epistemic) by column, and limits for H·weights.
 
     This is Fisher scoring for a Laplace likelihood, which outliers sway less than a Gaussian one.
     The lower limit is the cautious one: too little noise costs far more than too much.
@@ -122,8 +124,8 @@ def _fit_log_noise(H: Array, sizes: Array, doubt: Array) -> tuple[Array, Array]:
     weights = np.zeros((H.shape[1], sizes.shape[1]))
     for _ in range(12):
         noise = np.exp(H @ weights)
-        excess = np.minimum(sizes / np.sqrt(noise + doubt), 10) - 1
-        ascent = 2 * H.T @ (excess * noise / (noise + doubt)) - ridge[:, None] * weights
+        excess = np.minimum(sizes / np.sqrt(noise + epistemic), 10) - 1
+        ascent = 2 * H.T @ (excess * noise / (noise + epistemic)) - ridge[:, None] * weights
         weights += scipy.linalg.cho_solve(curvature, ascent)
     log_noise = H @ weights
     return weights, np.quantile(log_noise, [0.05, 1], 0)

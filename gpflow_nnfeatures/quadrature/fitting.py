@@ -139,7 +139,7 @@ def _split_pairs(stack: Array, num_pairs: int, rng: np.random.Generator) -> tupl
     """Differences to fit and to judge by, from different rows."""
     rows = stack[rng.choice(len(stack), min(len(stack), 4000), replace=False)]
     if len(rows) < 200:
-        # So few rows would be learnt by heart. Blur them, more so the fewer they are.
+        # A rule would overfit so few rows. Add noise to them, the more the fewer they are.
         blur = 2 * rows.std(0) / np.sqrt(len(rows))
         rows = rng.choice(rows, 1000) + blur * rng.standard_normal((1000, *blur.shape))
     cut = len(rows) // 4

@@ -5,7 +5,7 @@ from math import log10
 
 import numpy as np
 
-from ..inputs import Array, as_floats, row_keys
+from ..inputs import Array, as_floats
 from .spectrum import GAUSSIAN, Spectrum
 
 MAX_NODES = 1_000_000
@@ -54,7 +54,9 @@ class Rule:
 
     def distinct(self) -> "Rule":
         """The same rule with repeated nodes added up."""
-        _, first, group = np.unique(row_keys(self.nodes), return_index=True, return_inverse=True)
+        nodes = np.ascontiguousarray(self.nodes + 0.0)  # Without −0.
+        keys = nodes.view(f"V{nodes[0].nbytes}").ravel()  # These sort much faster than rows.
+        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
         weights = np.bincount(group, self.weights)
         nodes = self.nodes[first[weights != 0]] + 0.0  # Without −0.
         return replace(self, nodes=nodes, weights=weights[weights != 0])

@@ -66,7 +66,7 @@ class Column:
         if reading.kind != "dates" or column.isna().all():
             return reading
         clock, offsets, order = cells.dates("")
-        # Within one turn a cycle is a second clock, which would take the trend and then wrap.
+        # Within one turn, a cycle is collinear with time: it would fit the trend, and wrap.
         cycles = tuple(
             name for name in CYCLES if np.nanmax(clock) - np.nanmin(clock) > CYCLES[name]
         )

@@ -24,7 +24,7 @@ from ..networks.noise import HeldOutErrors, fit_noise
 from ..parameters import fixed
 from ..tensors import do_not_convert
 from ..training import fit
-from .rows import Rows
+from .splits import Rows
 
 WIDTHS, GAIN = (96, 64, 64), 1.8
 MIN_OUTPUTS, MAX_OUTPUTS = 8, 16
@@ -49,7 +49,7 @@ class TableNetwork(Perceptron):
         super().__init__(X, [*WIDTHS, outputs], GAIN, rng, sinusoids=True, column_scales=True)
         self.scales.assign(np.minimum(self.scales, 2))  # Or a rare indicator would be huge.
         width, inputs = X.shape[1], self.shapes[0, 0]
-        # More rows bear a wider prior on fine detail.
+        # With more rows, the sinusoids need less regularisation.
         waves = SINUSOIDS * min(num_rows / USUAL_ROWS, 1.5) / max(inputs - width, 1) ** 0.5
         self.shares = np.repeat([width**-0.5, waves], [width, inputs - width]) * inputs**0.5
 
@@ -70,7 +70,7 @@ class TableNetwork(Perceptron):
 
 
 class HiddenSums(gpflow.Module):
-    """What the noise head reads of a model that was trained on rows like X.
+    """What the heteroscedastic noise reads of a model that was trained on rows like X.
 
     That is its last hidden layer, its neurons and its mean, and a row's leverage among the first
     layer's units, since errors grow where those have had few rows.
@@ -168,7 +168,7 @@ def _calibrated(model: gpflow.models.SVGP, train: Rows, held: Rows, rng: Any) ->
 
 
 def _limit_growth(model: gpflow.models.SVGP, X: Array) -> None:
-    """Outside its range, let a column add no more doubt than its effect inside suggests.
+    """Outside its range, let a column add no more variance than its effect inside suggests.
 
     Otherwise a row number, which every new row exceeds, would widen every interval.
     """

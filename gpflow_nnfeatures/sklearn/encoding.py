@@ -1,6 +1,6 @@
 """Turn the numbers and codes of a table into columns of about unit size, for a kernel.
 
-What the training rows never showed, such as a new level or a hole in a full column, is unknown.
+What the training rows never showed, such as a new level or a first missing value, is unknown.
 `Encoder.completions` fills it from several training rows, so that a prediction can average over it.
 """
 
@@ -15,7 +15,7 @@ from ..duplicates import row_hashes
 from ..inputs import Array
 from .cells import MAX_NAMES
 from .columns import Columns, as_table
-from .rows import Rows
+from .splits import Rows
 
 MAX_INDICATORS = 24
 MIN_ROWS_PER_INDICATOR = 10
@@ -30,7 +30,7 @@ def _tamed(values: Array, knee: Any = 3) -> Array:
 
 
 class _Numbers:
-    """Robustly scaled numbers, the ranks of those that are skewed, and a flag for each hole."""
+    """Robustly scaled numbers, the ranks of those that are skewed, and missing-value flags."""
 
     def __init__(self, X: Array) -> None:
         self.centre, self.spread = np.array([self._robust(x) for x in X.T]).reshape(-1, 2).T
@@ -148,7 +148,7 @@ class Encoder:
         self.numbers = _Numbers(X[:, : self.width])
         for j in range(self.width, X.shape[1]):
             count = len(np.unique(X[:, j]))
-            if count > 1 and not MAX_NAMES < count == len(X):  # Copies hid these identifiers.
+            if count > 1 and not MAX_NAMES < count == len(X):  # Not an identifier.
                 self.levels[j] = _Levels(rows._replace(X=X[:, j]))
         Z, end = self.with_unknowns(X), self.numbers.transform(X[:1, : self.width]).shape[1]
         for j, levels in self.levels.items():

@@ -31,7 +31,7 @@ from . import exact
 from .columns import Columns, as_table
 from .deep import fit_deep
 from .encoding import Encoder
-from .rows import MIN_HELD_OUT, Rows, grouped_rows, held_out_split
+from .splits import MIN_HELD_OUT, Rows, grouped_rows, held_out_split
 
 MIN_DEEP_ROWS = 2000
 BATCH_ROWS, JOINT_ROWS = 4096, 1024
@@ -100,7 +100,7 @@ class _NeuronGP(BaseEstimator):
         train, held = held_out_split(rows, self._num_classes > 0)
         train, Z = self._encoded(train), self.encoder_.with_unknowns(held.X)
         held = held._replace(X=np.where(np.isnan(Z), self.encoder_.centre, Z))
-        # Rows with unknowns get more doubt anyway, and would widen the intervals of the rest.
+        # Rows with unknowns get more variance anyway, and would widen the other intervals.
         is_known = ~np.isnan(Z).any(1)
         held = held.take(is_known) if is_known.sum() >= MIN_HELD_OUT / 2 else held
         model, loss = fit_deep(train, held, self._num_classes, self.effort, rng, self.progress)
@@ -204,7 +204,7 @@ class NeuronGPRegressor(RegressorMixin, _NeuronGP):
         def mixed(guesses: Array) -> Array:
             means, variances = guesses.T
             total = variances.mean(1) + means.var(1)
-            # An unknown always leaves more doubt than any of the values tried in its place.
+            # An unknown always leaves more variance than any of the values tried in its place.
             return np.c_[means.mean(1), np.maximum(total, 1.05 * variances.max(1))]
 
         return self._averaged(lambda Z: np.hstack(self._posterior.predict_y(Z)), Z, mixed)

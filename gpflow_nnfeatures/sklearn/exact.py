@@ -22,7 +22,7 @@ from ..inputs import Array
 from ..networks.calibration import misfit
 from ..parameters import fixed
 from ..tensors import traced
-from .rows import Rows
+from .splits import Rows
 
 ROUNDING = 1e-3  # of the rough kernel's peak, in lengthscales
 # A prior ties the lengthscales to their mean. Without it, wide tables overfit.
@@ -168,8 +168,8 @@ def _model(X: Array, Y: Array, logs: Array, noise: RowNoise, mean: Any = None) -
 def fit_regression(rows: Rows, effort: float, progress: Progress) -> gpflow.models.GPR:
     """For a standardised y. A cell of weight w has the noise ν/w.
 
-    The spread within cells is only a floor for ν, since equal rows may be copies. In a design of a
-    few cells, it is all that there is to go by.
+    The spread within cells is only a floor for ν, since equal rows may be duplicates. In a design
+    of a few cells, it is all that there is to go by.
     """
     (first, cell), y, w = _cells(rows.X), rows.y, rows.weights
     X, groups, weights = rows.X[first], rows.groups[first], np.bincount(cell, w)
@@ -187,10 +187,10 @@ def fit_regression(rows: Rows, effort: float, progress: Progress) -> gpflow.mode
     def scored(values: Array) -> tuple[Array, Array, float]:
         """Each row's error and variance given the others, and the noise in that variance."""
         nu, logs = np.exp(values[0]), values[1:].reshape(2, -1)
-        mean, doubt = (A[cell, 0] for A in left_out(logs, nu / weights, X, Y, groups))
+        mean, epistemic = (A[cell, 0] for A in left_out(logs, nu / weights, X, Y, groups))
         own = np.where(is_mixed, np.minimum(w, 1), w)  # The rest of its cell stays in.
         rest = weights[cell] - own
-        gain = doubt / (nu + doubt * rest)
+        gain = epistemic / (nu + epistemic * rest)
         mean += gain * (weights[cell] * Y[cell, 0] - own * y - rest * mean)
         # The rough kernel can pass for noise, except to a new row that repeats an old x.
         within, most = min(nu, spread), nu if is_design else max(nu, np.median(gain * nu) / 3)

@@ -1,8 +1,8 @@
 """Fit a GP to any number of rows, from sums over them.
 
-With fixed nodes, the rows enter the evidence only through ΦᵀΦ, Φᵀy and yᵀy. So they are summed
-once, in any order and on any machine, and the hyperparameters are then learned at a cost that does
-not depend on their number.
+With fixed nodes, the rows enter the marginal likelihood, or *evidence*, only through ΦᵀΦ, Φᵀy and
+yᵀy. So they are summed once, in any order and on any machine, and the hyperparameters are then
+learned at a cost that does not depend on their number.
 
     read → choose the basis on a sample → accumulate → solve → svgp
 

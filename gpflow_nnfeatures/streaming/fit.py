@@ -44,10 +44,10 @@ def fit_streaming(
     """Regression, classification or counts on any number of rows, in the data's own units.
 
     The kernel is replaced by a few hundred sinusoids, so that a pass over the rows leaves only
-    sums of their products. With Gaussian noise, one such pass gives the exact evidence at any
-    hyperparameters, and the exact posterior. Other likelihoods take a few weighted passes to the
-    maximum of the ELBO. Where the rows hold detail that the features cannot follow, the likelihood
-    is tempered to allow for it. The learned hyperparameters are those of `model.kernel.kernel`.
+    sums of their products. With Gaussian noise, one such pass gives the exact marginal likelihood
+    at any hyperparameters, and the exact posterior. Other likelihoods take a few weighted passes to
+    the maximum of the ELBO. Where the rows hold detail that the features cannot follow, the
+    likelihood is tempered. The learned hyperparameters are those of `model.kernel.kernel`.
 
     :param data: a pair (X, Y) or a triple (X, Y, weights) of arrays, DataFrames, memory maps or
         Dask collections. Or an object that yields those each time that it is iterated over. Or,

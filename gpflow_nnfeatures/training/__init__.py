@@ -4,8 +4,8 @@
 
 - What is minimised: `latents` gives a model's Kuu and Kuf, and `natural` its q(u). From these,
   `objectives` computes the loss, its gradient and the next q(u) in one pass over a batch.
-- How: `descent` loops over `adam`'s steps on batches of `rows`, and `lbfgs` serves few rows. Both
-  move the one vector of `variables`.
+- How: `descent` loops over `adam`'s steps on `minibatches`, and `lbfgs` serves few rows. Both move
+  the one vector of `variables`.
 - From where: `start` scales a new model to Y, and `stages` trains a quarter of the features first.
 - Until when: `schedule` watches the loss, or for a network the rows in `held_out`.
 - `last_pass` sets q(u) from all rows in float64, and `history` is the record that `fit` returns.

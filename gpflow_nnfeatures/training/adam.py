@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ..inputs import Array
 from ..tensors import traced
-from .rows import Batch
+from .minibatches import Batch
 from .variables import Variables
 
 BETA_1, BETA_2 = 0.9, 0.99

@@ -15,8 +15,8 @@ from ..batches import in_batches
 from ..inputs import Array, as_data, as_matrix, as_pair, check_entries, common_length
 from ..models import on_matrices
 from ..tensors import require_float64
+from .minibatches import Batch
 from .objectives import OnePass
-from .rows import Batch
 
 
 def check_seconds(seconds: Any) -> None:

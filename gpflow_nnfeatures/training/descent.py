@@ -13,8 +13,8 @@ from .adam import Adam, State
 from .held_out import HeldOut
 from .history import Log
 from .last_pass import LastPass
+from .minibatches import Rows
 from .natural import Q
-from .rows import Rows
 from .schedule import Schedule
 from .variables import Variables
 

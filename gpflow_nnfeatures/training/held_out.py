@@ -16,8 +16,8 @@ from ..batches import in_batches
 from ..duplicates import row_hashes
 from ..inputs import Array
 from .adam import State
+from .minibatches import Batch
 from .objectives import OnePass, integrated, latent_moments
-from .rows import Batch
 
 MIN_ROWS, MAX_ROWS = 200, 4096
 FEWEST_TO_SPLIT, FOLDS = 25, 5

@@ -9,9 +9,9 @@ from gpflow.likelihoods import MonteCarloLikelihood
 from gpflow.models import SVGP
 
 from .history import Log
+from .minibatches import Rows
 from .natural import Q, Sites
 from .objectives import OnePass, Prior, as_targets
-from .rows import Rows
 
 BATCH_ENTRIES = 2**20
 MAX_SHARE = 0.25  # Of a budget. Beyond it, a pass reads only some of the rows.

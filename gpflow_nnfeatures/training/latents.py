@@ -19,7 +19,7 @@ from ..expansions.radial import shape_of
 from ..inducing_variables.base import Features, latents
 from ..inducing_variables.finite_rank import SharedFiniteRankFeatures
 from ..kernels.neuron import NeuronKernel
-from ..last_layer import DeepPosterior
+from ..plugin.last_layer import DeepPosterior
 from ..tensors import with_shape
 
 INDEPENDENT = (

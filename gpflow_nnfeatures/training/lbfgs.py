@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from ..inputs import Array
 from .history import Log
-from .rows import Batch
+from .minibatches import Batch
 from .variables import Variables
 
 ITERATIONS, MAX_ROUNDS = 50, 100

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from ..posteriors import lower_root
-from ..whitened import Factor, inner_square
+from ..plugin.posteriors import lower_root
+from ..plugin.whitened import Factor, inner_square
 
 
 class Sites(NamedTuple):

@@ -12,10 +12,10 @@ from gpflow.models import SGPR, SVGP
 
 from ..kernels.bodies import Perceptron
 from ..models import FittedSVGP
-from ..whitened import Factor, Marginals, at_rows, by_group
+from ..plugin.whitened import Factor, Marginals, at_rows, by_group
 from .latents import Cross, Latents
+from .minibatches import Batch
 from .natural import Form, Q, Sites
-from .rows import Batch
 
 NUM_DRAWS = 8  # For each row and step, of a Monte Carlo likelihood. Half mirror the others.
 MIN_VARIANCE = 1e-12

@@ -13,9 +13,9 @@ from .descent import Descent, Settings
 from .held_out import HeldOut, can_overfit, held_out_folds
 from .history import Log
 from .last_pass import MAX_SHARE, LastPass, check_finite
+from .minibatches import Batch, Rows
 from .natural import Q
 from .objectives import OnePass, Plain
-from .rows import Batch, Rows
 from .schedule import Schedule
 from .stages import Quarter
 from .start import match_scale
@@ -110,7 +110,7 @@ class Run:
             self._descend()
             return self._settle(log.budget)
 
-        # High rates shake a trained model, and time may run out before it has recovered.
+        # High rates first make a trained model worse, so keep it in case time runs out.
         variables = Variables(self.objective.variables, model, self.rows.data.Y)
         elbo = self._settle(log.now() + MAX_SHARE * log.budget / 2)
         before, values, q = elbo + float(model.log_prior_density()), variables.read(), self.q

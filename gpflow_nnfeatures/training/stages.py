@@ -16,7 +16,7 @@ from ..inducing_variables.neurons import NeuronFeatures
 from ..inducing_variables.nystrom import nystrom_residual
 from ..inputs import Array
 from ..parameters import parameter_like
-from ..whitened import Factor
+from ..plugin.whitened import Factor
 from .latents import Latents
 from .natural import Q
 

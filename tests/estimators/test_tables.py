@@ -9,7 +9,7 @@ from sklearn import config_context
 
 from gpflow_nnfeatures.sklearn import NeuronGPClassifier, NeuronGPRegressor
 from gpflow_nnfeatures.sklearn.encoding import encode
-from gpflow_nnfeatures.sklearn.rows import grouped_rows, held_out_split
+from gpflow_nnfeatures.sklearn.splits import grouped_rows, held_out_split
 
 pytestmark = pytest.mark.usefixtures("no_shape_checks")
 rng = np.random.default_rng(0)

@@ -230,7 +230,7 @@ def test_bad_rows_are_refused(value):
 
 def test_a_fixed_activation_that_cannot_explain_the_prior_says_so():
     X = regression_data(100, 3)[0]
-    with pytest.warns(UserWarning, match='explain only.*activation="learned"'):
+    with pytest.warns(UserWarning, match="explain only.*Leave `activation` out"):
         NeuronFeatures.from_data(
             X, kernels.ZonalMatern(3, chordal_lengthscale=0.3), 30, "relu", 0, max_degree=1
         )

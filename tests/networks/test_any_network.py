@@ -148,7 +148,7 @@ def test_a_cnn_takes_images_is_copied_and_can_be_stored(k, tmp_path):
     true = network(images[:5]).numpy()
     model = from_network(network, (images, np.argmax(network(images), 1)), max_rank=30)
     network.set_weights([0 * weight for weight in network.get_weights()])
-    logits, doubt = model.predict_f(images[:5])
+    logits, epistemic = model.predict_f(images[:5])
     np.testing.assert_allclose(softmax(logits, 1), true, atol=1e-4)
     assert np.ptp(logits) > 110  # Past what a logarithm of float32 probabilities could recover.
 
@@ -157,7 +157,7 @@ def test_a_cnn_takes_images_is_copied_and_can_be_stored(k, tmp_path):
     module.predict_f = tf.function(model.predict_f, signature, autograph=False)
     tf.saved_model.save(module, tmp_path)
     for stored in (pickle.loads(pickle.dumps(model)), tf.saved_model.load(tmp_path)):
-        np.testing.assert_allclose(stored.predict_f(images[:5])[1], doubt, rtol=1e-4)
+        np.testing.assert_allclose(stored.predict_f(images[:5])[1], epistemic, rtol=1e-4)
     with pytest.raises(ValueError, match="leading axis"):
         model.predict_f(images[0])
     with pytest.raises(ValueError, match=r"Pass one dense layer as \[W, b\]"):

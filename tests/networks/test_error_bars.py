@@ -63,14 +63,14 @@ def test_the_variance_is_calibrated_and_follows_the_noise():
     assert np.corrcoef(sd, noise_sd(TEST[0]))[0, 1] > 0.7
 
 
-def test_doubt_grows_away_from_the_data_and_noise_does_not():
+def test_epistemic_variance_grows_away_from_the_data_and_noise_does_not():
     model, far = regression_model(), 30 * X_NEW
     assert np.min(model.predict_f(far)[1]) > 10 * np.mean(model.predict_f(TEST[0])[1])
     noise = model.likelihood.variance
     assert np.max(noise(far)) < 1.5 * np.max(noise(TRAIN[0]))
 
 
-def test_the_doubt_is_an_exact_gp_posterior_and_the_elbo_a_bound():
+def test_the_epistemic_variance_is_an_exact_gp_posterior_and_the_elbo_a_bound():
     model, (X, y) = regression_model(), TRAIN
     shrinkage = model.q_sqrt.numpy()[-1, 0] ** 2
     noise = float(model.kernel.variance * model.kernel.power[-1]) * shrinkage / (1 - shrinkage)
@@ -168,9 +168,9 @@ def test_unseen_digits_have_more_variance():
     mlp = fit(classifier((32,)), X[train] / 16, labels[train])
     model = from_network(mlp, (X[train] / 16, labels[train]))
     X, digits = X[2::3] / 16, digits[2::3]
-    logits, doubt = model.predict_f(X)
+    logits, epistemic = model.predict_f(X)
     np.testing.assert_allclose(softmax(logits, 1), mlp.predict_proba(X), atol=1e-12)
-    assert roc_auc_score(digits >= 7, doubt[:, 0]) > 0.95
+    assert roc_auc_score(digits >= 7, epistemic[:, 0]) > 0.95
     assert np.mean(np.argmax(model.predict_y(X)[0], 1)[digits < 7] == digits[digits < 7]) > 0.95
 
 

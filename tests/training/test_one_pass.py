@@ -6,9 +6,9 @@ import pytest
 import tensorflow as tf
 from gpflow.optimizers import NaturalGradient
 
+from gpflow_nnfeatures.training.minibatches import Batch
 from gpflow_nnfeatures.training.natural import Q, Sites
 from gpflow_nnfeatures.training.objectives import OnePass
-from gpflow_nnfeatures.training.rows import Batch
 from gpflow_nnfeatures.training.stages import Quarter
 from tests.training.examples import MODELS, example, points, pools, regression, svgp
 

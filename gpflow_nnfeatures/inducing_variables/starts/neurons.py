@@ -1,7 +1,7 @@
 """Where neurons start.
 
 The ELBO charges for the prior variance that the features leave unexplained. If that is most of it,
-the quickest gain is to shrink the kernel to nothing, and training ends in pure noise. So learned
+the quickest gain is to shrink the kernel to nothing, and training ends in pure noise. So default
 neurons start as inducing points, and fixed ones where they explain the most.
 """
 
@@ -20,17 +20,18 @@ from scipy.cluster.vq import kmeans2
 
 from ... import activations
 from ...activations import Activation, ActivationLike, Learned, Polynomial
+from ...duplicates import row_hashes
 from ...expansions.layers import TAPER, fixed_layer, takes_bias
 from ...expansions.pools import sliced, slices_first
 from ...expansions.ridge import RidgeExpansion, check_width, has_expansion
-from ...inputs import Array, as_matrix, check_count, row_keys, subsample
+from ...inputs import Array, as_matrix, check_count, subsample
 from ...kernels.base import active_columns
 from ...kernels.bodies import inverse_spreads
 from ...polynomials.recurrences import MAX_DEGREE, num_harmonics
 from ..base import MAX_FEATURES, Features
 from ..nystrom import explained_share, share_of_prior
+from .checks import checked_rows
 from .indices import index_columns
-from .rows import checked_rows
 
 LEARNED_POOL_SIZE = 2
 KINKED_DEGREE, FIRST_GAIN = 6, 0.2
@@ -104,8 +105,8 @@ def start_neurons(
     if share < reachable / 2:
         warnings.warn(
             f"{type(sigma).__name__} neurons explain only {share:.0%} of this kernel's prior "
-            f"variance, where learned ones explain {reachable:.0%}, so training may collapse to "
-            'pure noise. Use activation="learned", or join them with inducing points in '
+            f"variance, where default neurons explain {reachable:.0%}, so training may collapse "
+            "to pure noise. Leave `activation` out, or join them with inducing points in "
             "ConcatenatedFeatures.",
             stacklevel=2,
         )
@@ -131,7 +132,7 @@ def _start_units(
     size: int,
     rng: np.random.Generator,
 ) -> Features:
-    """RBF units of a kernel of which nothing is known but its values."""
+    """Default neurons of a kernel of which nothing is known but its values."""
     X = as_matrix(X)
     if slices_first(kernel):
         active_columns(kernel, X[:1])  # For its checks.
@@ -184,7 +185,7 @@ def _bulk(X: Array, expansion: RidgeExpansion, count: int) -> Array:
         deviation = tf.sqrt(1 + tf.reduce_sum(tf.square(e), 1))
     low, high = np.quantile(deviation, [0.25, 0.75])
     bulk = X[deviation.numpy() <= high + 1.5 * (high - low)]
-    return bulk if len(np.unique(row_keys(bulk))) > count else X
+    return bulk if len(np.unique(row_hashes(bulk))) > count else X
 
 
 def _centres(

@@ -38,8 +38,8 @@ def per_summand(
 
     White needs no features. Constant and Linear are spanned exactly by a few fixed points, and a
     NeuronKernel by its neurons. A kernel that is no Sum gets all of them. Under a DeepKernel, X
-    becomes the body's output, and any `on_network` stands in for `build`. RBF units take a sum
-    whole, unless it holds a kernel with network weights.
+    becomes the body's output, and any `on_network` stands in for `build`. Default neurons take a
+    sum whole, unless it holds a kernel with network weights.
     """
     require_float64()
     check_count(num_inducing, "num_inducing", 1, maximum)

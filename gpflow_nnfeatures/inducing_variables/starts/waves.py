@@ -17,7 +17,7 @@ from ...quadrature.subsets import share_budget
 from ..base import MAX_FEATURES
 from ..nystrom import share_of_prior
 from ..wave_forms import Form, Waves, form_for, term_of
-from .rows import checked_rows
+from .checks import checked_rows
 
 MAX_WAVES = 4096
 # Beyond this many subsets, those of one width share a choice of rule and scales.
@@ -52,8 +52,8 @@ def start_waves(
     form = form_for(kernel, tables[0].shape[1], max(counts))
     if max(counts) > MAX_WAVES or sum(counts) > MAX_FEATURES:
         raise ValueError(
-            f"Placing waves takes cubic time and stops at {MAX_WAVES:,} per kernel or subset, and "
-            f"{MAX_FEATURES:,} in all. Ask for fewer. {remedy_for(kernel, waves=False)}"
+            f"Placing Fourier features takes cubic time and stops at {MAX_WAVES:,} per kernel or "
+            f"subset, and {MAX_FEATURES:,} in all. Ask for fewer. {remedy_for(kernel, waves=False)}"
         )
 
     is_many = len(widths) > MAX_SEARCHES

@@ -70,7 +70,7 @@ def allocate(
         factors = terms[t].stationary
         echo = max((f.spectrum_at(values).kernel(0.45 * gap) for f in factors), default=0)
         cost = FORECASTS * np.log1p(ratios[t] * echo**2)
-        if varying[t] > 1:  # A gap then costs nodes on every axis, and serves only a thin rim.
+        if varying[t] > 1:  # Padding multiplies the nodes, and helps only near the edge.
             spans = [extent[f.axes] / values[f.lengthscales] for f in factors]
             cost *= min(2 / min(span for span in np.concatenate(spans) if span), 1)
         return _Offer(lattice, worths[sure[t] :], beyond, cost)

@@ -158,7 +158,7 @@ class QuadratureKernel(FiniteRankKernel):
         values = structure.scales.values()
         inverses = structure.inverse_squares(values) * is_constant
         kept = structure.correlations(values, tf.tensordot(excess**2, inverses, [[-1], [-1]]))
-        excess /= 1 + 3 * is_constant  # That has done the work by the time the window falls.
+        excess /= 1 + 3 * is_constant  # Decorrelate first, and only then fade the window.
         excess = tf.minimum(excess, tf.reduce_max(tf.abs(self.margins), 0))
         # The high power keeps the window level for half the margin. Older models lack that.
         power = 2 + 6 * tf.cast(tf.reduce_any(self.margins < 0), tf.float64)

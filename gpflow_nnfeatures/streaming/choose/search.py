@@ -124,7 +124,7 @@ class Search:
             statistics, prior, space[0] if is_cold else theta, space[1:], tolerance, ROUGH
         )
         score = found.log_evidence / len(design.rows) / len(statistics.mean)
-        score -= np.log(found.noise / found.fit.noise) / 2  # Detail that f lacks is no gain.
+        score -= np.log(found.noise / found.fit.noise) / 2  # Charge for the detail left out of f.
         return Trial(theta, design, statistics, found.fit, score)
 
     def first_trial(self) -> Trial:
@@ -180,7 +180,7 @@ class Search:
         trial = self.attempt(theta, self.basis_for(theta, missed.share if missed else 0, novelty))
         if not missed or trial.score > last.score + WORTHWHILE:
             return trial
-        # No fit asks for frequencies that it has never seen, so make a θ that does.
+        # The evidence has no gradient toward frequencies above the last node, so shorten ℓ by hand.
         theta, along = theta.copy(), np.isin(self.axes, missed.axes)
         np.minimum.at(theta, self.lengthscales[along], self.log_extents[along] - np.log(cells))
         basis = self.basis_for(theta, missed.share, novelty)

@@ -59,7 +59,7 @@ def solve(
         if fit.theta is not untempered.theta:
             untempered = fit if evidence is plain else plain(fit.theta)
             factors = tempering.factors(untempered)
-    # White noise is the simpler model, so each τ must pay for itself, as in the BIC.
+    # White noise is the simpler model, so each τ gets the BIC's penalty for a parameter.
     price = outputs * log_determinant + np.sum(used > 1) * np.log(statistics.count)
     if fit.gain_over(untempered) < price / 2:
         fit = untempered = plain.climb(untempered, limits, tolerance)

@@ -31,7 +31,7 @@ from .observations import Observations
 from .prior import Prior
 from .tempering import Tempering
 
-# Nats that the next step must promise. It is taken in any case, and gains most of what is left.
+# The passes end once a step is predicted to gain fewer nats. That last step is still taken.
 TOLERANCE, TIGHT_TOLERANCE = 0.5, 1e-8
 MAX_HALVINGS = 60  # Of a step, by when it is below the rounding of the sites.
 PATIENCE = 10  # Passes that together gain less than the tolerance are the last.
@@ -134,7 +134,8 @@ class Ascent(NamedTuple):
             if promise < tolerance + 1e-12 * abs(here.sites.squares[0]):
                 return proposal, 0.0
             hope = min(hope, promise) if has_failed else promise
-            # Quadrature makes the ELBO bumpy where f is very unsure, and promises then go unkept.
+            # At large variance, Gauss–Hermite error makes the ELBO non-smooth, so a step may gain
+            # less than predicted.
             if len(gains) >= PATIENCE and (any(gains) or hope < TOLERANCE):
                 hope = min(hope, sum(gains[-PATIENCE:]))
             if not left or hope < tolerance:

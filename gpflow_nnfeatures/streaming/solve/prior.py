@@ -101,8 +101,8 @@ def check_learnable(parameter: Any) -> bool:
         )
     if parameter.prior is not None:
         raise ValueError(
-            "fit_streaming maximises the evidence and would ignore a hyperparameter's prior. "
-            "Set its `prior` to None. A transform can keep it within bounds."
+            "fit_streaming maximises the marginal likelihood and would ignore a hyperparameter's "
+            "prior. Set its `prior` to None. A transform can keep it within bounds."
         )
     return True
 

@@ -45,7 +45,7 @@ def predict_terms(
     :param X: the rows, in any form that the fit took.
     :param centre_on: rows within the range of the data, usually the training rows. Each term's
         average over them is taken off. The data fix only the sum of the terms' levels, so without
-        this the doubt about a level can hide what is known of the shape.
+        this the variance of a level can hide what is known of the shape.
     :param output: which column of Y.
     :return: the `name`, `columns`, `mean` [N] and `variance` [N] of each term.
     """

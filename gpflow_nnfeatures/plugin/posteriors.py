@@ -16,9 +16,9 @@ from gpflow.kernels import Kernel
 from gpflow.kullback_leiblers import gauss_kl, prior_kl
 from gpflow.posteriors import BasePosterior, IndependentPosteriorSingleOutput, get_posterior_class
 
-from .batches import even_slices, in_batches
-from .inducing_variables.base import Features
-from .tensors import as_tensor, do_not_convert, with_shape
+from ..batches import even_slices, in_batches
+from ..inducing_variables.base import Features
+from ..tensors import as_tensor, do_not_convert, with_shape
 from .whitened import marginals, unwhitened_kl
 
 MIN_BLOCK = 128

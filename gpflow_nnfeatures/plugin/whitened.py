@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from .batches import even_slices
+from ..batches import even_slices
 
 # Under these sizes, the zeros that a block would skip cost less than its ops.
 MIN_BLOCK = {tf.float64: 64, tf.float32: 128}

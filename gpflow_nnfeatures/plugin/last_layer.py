@@ -12,10 +12,10 @@ from gpflow.inducing_variables import MultioutputInducingVariables
 from gpflow.kernels import MultioutputKernel
 from gpflow.posteriors import BasePosterior, create_posterior, get_posterior_class
 
-from .inducing_variables.base import Features
-from .kernels.deep import DeepKernel
+from ..inducing_variables.base import Features
+from ..kernels.deep import DeepKernel
+from ..tensors import do_not_convert, inner
 from .posteriors import BatchedPosterior, DensePosterior
-from .tensors import do_not_convert, inner
 
 
 class DeepPosterior(BatchedPosterior):

@@ -5,10 +5,10 @@ from gpflow.base import TensorType
 from gpflow.covariances import Kuf, Kuu
 from gpflow.kernels import Kernel, SeparateIndependent
 
-from .inducing_variables.base import Features
-from .inducing_variables.finite_rank import SharedFiniteRankFeatures
-from .inducing_variables.stock_faults import check_slicing
-from .tensors import as_tensor, do_not_convert, with_shape
+from ..inducing_variables.base import Features
+from ..inducing_variables.finite_rank import SharedFiniteRankFeatures
+from ..inducing_variables.stock_faults import check_slicing
+from ..tensors import as_tensor, do_not_convert, with_shape
 
 
 @Kuu.register(Features, Kernel)

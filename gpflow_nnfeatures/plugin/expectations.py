@@ -14,10 +14,10 @@ from gpflow.inducing_variables import InducingPoints
 from gpflow.kernels import Kernel
 from gpflow.probability_distributions import DiagonalGaussian, Gaussian
 
-from .expansions.overrides import changes
-from .expansions.pools import seen_columns
-from .inducing_variables.neurons import NeuronFeatures
-from .tensors import do_not_convert
+from ..expansions.overrides import changes
+from ..expansions.pools import seen_columns
+from ..inducing_variables.neurons import NeuronFeatures
+from ..tensors import do_not_convert
 
 INPUTS = Gaussian, DiagonalGaussian
 NOTHING = type(None)

@@ -56,9 +56,9 @@ def grouped_rows(
 def _group_keys(x: Array, y: Array, weights: Array, is_continuous: Array) -> Array:
     """Rows that could give each other's y away get one key. x and y number their distinct values.
 
-    A join copies a continuous y, even beside a running number. Under any other y, a copy repeats
-    its x. But an x that comes with several y was measured again, and its rows are each their own,
-    unless they are tallies.
+    A join copies a continuous y, even beside a running number. Under any other y, a duplicate
+    repeats its x. But an x that comes with several y was measured again, and its rows are each
+    their own, unless they are tallies.
     """
     by_x = pd.DataFrame({"y": y, "weight": weights, "is_continuous": is_continuous}).groupby(x)
     varies = by_x.transform("min") != by_x.transform("max")
