@@ -26,7 +26,7 @@ from ..tensors import do_not_convert
 from ..training import fit
 from .splits import Rows
 
-WIDTHS, GAIN = (96, 64, 64), 1.8
+WIDTHS, GAIN = (96, 64, 64), 2.4
 MIN_OUTPUTS, MAX_OUTPUTS = 8, 16
 MIN_INDUCING, MAX_INDUCING = 32, 64
 MIN_BATCH, MAX_BATCH = 128, 512
