@@ -110,8 +110,11 @@ class HeldOut:
                 moments = latent_moments(*objective.marginals(prior, q.mean, P, X))
                 return objective.latents.outputs(X, *moments)
 
-        f = in_batches(predict, X, size=MAX_ROWS)
-        return *f, integrated(objective.model.likelihood, "predict_log_density", X, *f, Y, 0)
+        mean, variance = in_batches(predict, X, size=MAX_ROWS)
+        log_densities = integrated(
+            objective.model.likelihood, "predict_log_density", X, mean, variance, Y, 0
+        )
+        return mean, variance, log_densities
 
 
 def _best_noise(errors: list[Errors]) -> tuple[float, float]:

@@ -52,7 +52,8 @@ class Run:
         self.rows = Rows(data, rng)
         takes_batches = self.is_natural or isinstance(model, SVGP)
         holds_out = validation is None and self.is_network and takes_batches
-        self.folds = held_out_folds(data.X) if holds_out else []
+        folds = held_out_folds(data.X) if holds_out else []
+        self.folds = [f for f in folds if data.weights[f].any() and data.weights[~f].any()]
         if self.folds:
             validation = data.take(self.folds[0])
             self.rows = Rows(data, rng, np.flatnonzero(~self.folds[0]))
@@ -145,14 +146,15 @@ class Run:
         )
         descent = Descent(objective, self.rows, self.q, settings, schedule, self.log, held_out)
         has_folds = bool(held_out and held_out.sets_noise and self.folds[1:])
-        factor = 1.0
+        is_trained, factor = isinstance(self.model, SVGP) and not self.is_fresh, 1.0
         try:
             descent.prepare()
             if held_out and not self.is_fresh:
                 descent.scored(descent.state.values)
-                if has_folds:  # The weights have seen the other folds, so keep what those added.
+                if has_folds and is_trained:
+                    # The weights have seen the other folds, so keep what those added to the noise.
                     factor = np.fmax(np.mean(self.model.likelihood.variance) / held_out.noise, 1)
-            if has_folds and self.is_fresh:
+            if has_folds and not is_trained:
                 self._cross_validate(descent)
             else:
                 descent.run(self.log.budget, self.last_pass)
@@ -168,12 +170,15 @@ class Run:
         descent.run(log.now() + FIRST_FOLD_SHARE * (end - log.now()), None)
         if not (held_out and held_out.best):
             return
+        first = held_out.noise
         for left, fold in zip(range(len(self.folds) - 1, 0, -1), self.folds[1:], strict=True):
             # The traced steps expect as many rows as the first fold left.
             places = np.resize(self.rows.rng.permutation(np.flatnonzero(~fold)), len(self.rows))
             rows = Rows(data, self.rows.rng, places)
             state = descent.repeated(rows, int(held_out.best.count), (end - log.now()) / left)
             held_out.add_fold(state, data.take(fold))
+        if not self.is_fresh:  # An SGPR's weights may have been trained on those folds before.
+            held_out.noise = max(held_out.noise, first)
 
     def _descend_on(self, quarter: Quarter) -> bool:
         """The first stage, and whether a second may follow. Else it takes all the time."""

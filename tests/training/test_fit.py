@@ -294,15 +294,25 @@ def test_held_out_rows_keep_duplicates_together_in_any_order():
     np.testing.assert_allclose(folds.sum(1), [120] * 5, atol=3)
 
 
-def test_on_few_rows_the_noise_counts_outliers_that_the_first_fold_lacks():
+@pytest.mark.parametrize("is_collapsed", [False, True])
+def test_on_few_rows_the_noise_counts_outliers_that_the_first_fold_lacks(is_collapsed):
     X, Y = regression(250, noise=0.05)
     outliers = np.flatnonzero(~held_out_folds(X)[0])[:5]
     Y[outliers] += 2
     kernel = nnf.kernels.NeuronKernel.from_data(X, 32, "cos", seed=0)
     model = svgp(X, kernel=kernel, size=32)
+    if is_collapsed:
+        model = SGPR((X, Y), kernel, model.inducing_variable)
     for _ in range(2):
         nnf.fit(model, (X, Y), steps=300)
         assert 0.06 < model.likelihood.variance.numpy() < 0.16  # The outliers add 0.08.
+
+
+def test_a_fold_without_weight_is_not_held_out():
+    X, Y = regression(250)
+    model = svgp(X, kernel=nnf.kernels.NeuronKernel.from_data(X, 32, "cos", seed=0), size=32)
+    nnf.fit(model, (X, Y), steps=300, weights=~held_out_folds(X)[0])
+    assert model.likelihood.variance.numpy() == pytest.approx(0.01, rel=0.5)
 
 
 def test_validation_rows_set_the_noise_of_an_sgpr(ticks):
