@@ -58,7 +58,7 @@ class Rule:
         keys = nodes.view(f"V{nodes[0].nbytes}").ravel()  # These sort much faster than rows.
         _, first, group = np.unique(keys, return_index=True, return_inverse=True)
         weights = np.bincount(group, self.weights)
-        nodes = self.nodes[first[weights != 0]] + 0.0  # Without −0.
+        nodes = nodes[first[weights != 0]]
         return replace(self, nodes=nodes, weights=weights[weights != 0])
 
     def kernel(self, differences: Array) -> Array:

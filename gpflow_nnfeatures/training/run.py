@@ -28,7 +28,6 @@ FIRST_FOLD_SHARE = 1 / 3  # Likewise.
 RATE, DEEP_RATE = 0.06, 0.04
 GAMMA, FULL_BATCH_GAMMA = 0.4, 0.6
 ROWS_PER_FEATURE, MIN_BATCH, MAX_BATCH = 4, 512, 4096
-FULL_RATE_BATCH = 256
 MIN_FLOAT32_FEATURES = 48
 TOLERANCE = 0.005  # In nats for each row.
 
@@ -209,8 +208,6 @@ class Run:
         batch = self.batch or np.clip(wanted // (1 + self.is_network), MIN_BATCH, MAX_BATCH)
         batch = int(min(batch, len(self.rows)))
         rate = DEEP_RATE if self.is_network and is_deep(self.model.kernel) else RATE
-        if self.batch:  # A smaller batch has a noisier gradient.
-            rate *= min(self.batch / FULL_RATE_BATCH, 1)
         # Without the noise of batches to average out, q(u) can follow the kernel more closely.
         gamma = FULL_BATCH_GAMMA if batch == len(self.rows) else GAMMA
         if self.is_network or self.batch:  # It should average as many rows as otherwise.
