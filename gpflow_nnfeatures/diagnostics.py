@@ -168,8 +168,8 @@ def _inspect(report: Diagnosis, part: Any, kernel: Kernel, X: Array) -> None:
             report.activation_lacks |= set(np.flatnonzero(is_missing & (c > TAPER)).tolist())
             if c[is_missing].sum() > 0.01 * c.sum():
                 report.advice.append(
-                    "The activation misses degrees that matter to the kernel: use default neurons, "
-                    "give these a bias, or raise max_degree."
+                    "The activation misses degrees that matter to the kernel: give the neurons a "
+                    "bias, raise max_degree, or use default neurons."
                 )
         error = float(np.median(truncation_errors(part, kernel)))
         remedy = "Neurons are far from σ. For exact ones, use a NeuronKernel."

@@ -34,6 +34,7 @@ from ..kernels import (
 )
 from ..kernels.base import signals_of
 from ..kernels.dot_product import Trend
+from ..kernels.fourier.terms import SPECTRUM_OF
 from ..kernels.neural import NeuralKernel
 from ..polynomials.profiles import safe_sqrt
 from ..polynomials.recurrences import each_degree, num_harmonics
@@ -168,13 +169,7 @@ def _frequencies(spectrum: Spectrum, dim: int, sampling: Sampling) -> tuple[Arra
     return directions * np.sqrt(squares)[:, None], weights / weights.sum()
 
 
-_SPECTRA = {
-    stock.SquaredExponential: GAUSSIAN,
-    stock.Exponential: Matern(0.5),
-    stock.Matern12: Matern(0.5),
-    stock.Matern32: Matern(1.5),
-    stock.Matern52: Matern(2.5),
-}
+_SPECTRA = SPECTRUM_OF | {stock.Exponential: Matern(0.5)}
 
 
 def _stationary_waves(

@@ -57,6 +57,7 @@ class HeldOut:
         self.noise = np.nan
         """The variance that suits the best state's errors, and those of any other folds."""
         self._errors: list[Errors] = []
+        self._margin = 1.0
         self._average: Any = 0.0
         self._rounds = self._next = 0
         likelihood = objective.model.likelihood
@@ -93,10 +94,14 @@ class HeldOut:
         self._errors.append(Errors(np.square(mean - rows.Y), variance, rows.weights))
         self.noise = _best_noise(self._errors)[0]
 
-    def set_noise(self, factor: float) -> None:
+    def keep_margin(self) -> None:
+        """Trained weights have seen the other folds, so keep the factor that those put on noise."""
+        self._margin = np.fmax(np.mean(self.objective.model.likelihood.variance) / self.noise, 1)
+
+    def set_noise(self) -> None:
         if np.isfinite(self.noise):
             likelihood = self.objective.model.likelihood
-            noise = max(factor * self.noise, 1.01 * likelihood.variance_lower_bound)
+            noise = max(self._margin * self.noise, 1.01 * likelihood.variance_lower_bound)
             likelihood.variance.assign(np.full(likelihood.variance.shape, noise))
 
     def _predicted(self, q: Any, rows: Batch) -> tuple[tf.Tensor, ...]:

@@ -24,7 +24,7 @@ from .variables import Variables
 FEW_ROWS, FEW_ENTRIES = 2048, 2**18
 SAMPLE_ROWS = 256
 QUARTER_SHARE = 0.25  # Of a budget.
-FIRST_FOLD_SHARE = 1 / 3  # Likewise.
+FIRST_FOLD_SHARE = 1 / 3  # Of the time that is left.
 RATE, DEEP_RATE = 0.06, 0.04
 GAMMA, FULL_BATCH_GAMMA = 0.4, 0.6
 ROWS_PER_FEATURE, MIN_BATCH, MAX_BATCH = 4, 512, 4096
@@ -144,30 +144,29 @@ class Run:
             tolerance, 1500 if held_out else 300, decay, self.log.max_steps - self.log.steps
         )
         descent = Descent(objective, self.rows, self.q, settings, schedule, self.log, held_out)
-        has_folds = bool(held_out and held_out.sets_noise and self.folds[1:])
-        is_trained, factor = isinstance(self.model, SVGP) and not self.is_fresh, 1.0
         try:
             descent.prepare()
-            if held_out and not self.is_fresh:
-                descent.scored(descent.state.values)
-                if has_folds and is_trained:
-                    # The weights have seen the other folds, so keep what those added to the noise.
-                    factor = np.fmax(np.mean(self.model.likelihood.variance) / held_out.noise, 1)
-            if has_folds and not is_trained:
-                self._cross_validate(descent)
-            else:
-                descent.run(self.log.budget, self.last_pass)
+            self._run(descent, held_out)
         finally:
             self.q = descent.finish()
             if held_out:
-                held_out.set_noise(factor)
+                held_out.set_noise()
 
-    def _cross_validate(self, descent: Descent) -> None:
+    def _run(self, descent: Descent, held_out: HeldOut | None) -> None:
+        if held_out and not self.is_fresh:
+            descent.scored(descent.state.values)
+        if held_out and held_out.sets_noise and len(self.folds) > 1:
+            if self.is_fresh or not isinstance(self.model, SVGP):
+                return self._cross_validate(descent, held_out)
+            held_out.keep_margin()
+        descent.run(self.log.budget, self.last_pass)
+
+    def _cross_validate(self, descent: Descent, held_out: HeldOut) -> None:
         """The first fold's model is kept. The others take as many steps, to measure the noise."""
-        log, data, held_out = self.log, self.rows.data, descent.held_out
+        log, data = self.log, self.rows.data
         end = log.budget - self.last_pass.seconds(0)
         descent.run(log.now() + FIRST_FOLD_SHARE * (end - log.now()), None)
-        if not (held_out and held_out.best):
+        if not held_out.best:
             return
         first = held_out.noise
         for left, fold in zip(range(len(self.folds) - 1, 0, -1), self.folds[1:], strict=True):

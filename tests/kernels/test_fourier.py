@@ -389,6 +389,18 @@ def test_with_detail_the_bound_is_valid_everywhere_and_tight_on_the_rows(ring, d
     )
 
 
+@pytest.mark.parametrize("kind", ["drawn nodes", "season"])
+def test_the_bound_is_valid_off_the_rows_for_the_detail_of_every_term(ring, kind):
+    season = Matern32(active_dims=[0]) * Periodic(SquaredExponential(active_dims=[0]), 1.0)
+    exact, rule = (season, "auto") if kind == "season" else (Matern32(), "sobol")
+    kernel = QuadratureKernel.from_data(ring, exact, 100, rule, seed=0)
+    rows = np.vstack([ring[:40], MIXED, 0.1 * MIXED])
+    K, features = kernel(rows).numpy(), kernel.feature_map(rows).numpy()
+    assert np.abs(K - QuadratureKernel(exact, kernel.basis)(rows)).max() > 1e-3
+    np.testing.assert_allclose(np.diag(K), 1)
+    assert np.linalg.eigvalsh(K - features @ features.T).min() > -1e-9
+
+
 def test_enough_features_bridge_a_gap():
     x, grid = with_a_gap(np.random.default_rng(0), 2000), np.linspace(0.1, 9.9, 50)[:, None]
     kernel = QuadratureKernel.from_data(x, SquaredExponential(), 41, "equispaced")
