@@ -128,6 +128,11 @@ class Perceptron(WithAddedParameter):
         if isinstance(self.gain, int | float):  # As in older pickles.
             self.gain = fixed(self.gain)
 
+    @property
+    def is_trainable(self) -> bool:
+        """Whether it has layers, and their weights are neither fixed nor frozen."""
+        return len(self.shapes) > 0 and getattr(self.weights, "trainable", False)
+
     def _sizes(self) -> list[int]:
         return [size for inputs, units in self.shapes.tolist() for size in (inputs * units, units)]
 

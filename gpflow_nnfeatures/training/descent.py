@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from ..inputs import Array
 from .adam import Adam, State
+from .axes import Layers
 from .held_out import HeldOut
 from .history import Log
 from .last_pass import LastPass
@@ -52,7 +53,8 @@ class Descent:
         self.schedule, self.log, self.held_out = schedule, log, held_out
         self.variables = Variables(objective.variables, objective.model, rows.data.Y)
         self.dtype = tf.float64
-        self.state = self.safe = State.at(self.variables.read(), () if q is None else q)
+        axes = Layers(self.variables, objective.model.kernel).first_axes()
+        self.state = self.safe = State.at(self.variables.read(), () if q is None else q, axes)
         """The latest state, and the latest that has been seen to have a good loss."""
         self._start = self.state
         self.tracing_seconds = self.step_seconds = 0.0
