@@ -32,7 +32,7 @@ MIN_INDUCING, MAX_INDUCING = 32, 64
 MIN_BATCH, MAX_BATCH = 128, 512
 SAMPLE_ROWS, NOISE_ROWS = 2**16, 8192
 # The sinusoids' share of the first layer and the number of steps, for a table of USUAL_ROWS.
-USUAL_ROWS, SINUSOIDS, STEPS = 36_000, 1.2, 4300
+USUAL_ROWS, SINUSOIDS, STEPS = 36_000, 1.2, 2000
 
 
 class TableNetwork(Perceptron):
@@ -83,6 +83,7 @@ class HiddenSums(gpflow.Module):
         self.whitening = fixed(axes / np.sqrt(len(power) * (power + 1e-4 * power.mean())))
 
     def last_sums(self, X: tf.Tensor) -> list[tf.Tensor]:
+        X = tf.clip_by_value(X, *tf.unstack(self.model.kernel.range))  # Noise must not extrapolate.
         first, *_, hidden, last = self.model.kernel.body.sums(X)
         leverage = tf.reduce_sum(tf.square(tf.nn.silu(first) @ self.whitening), -1, keepdims=True)
         centres = self.model.inducing_variable.W
@@ -155,8 +156,8 @@ def _calibrated(model: gpflow.models.SVGP, train: Rows, held: Rows, rng: Any) ->
         marks = (np.arange(count) + rng.random()) * (edges[-1] / count)
         rows = rows.take(np.searchsorted(edges[:-1], marks))
         sums = np.hstack(network.last_sums(rows.X))
-        variance = model.predict_f(rows.X)[1].numpy()
-        return HeldOutErrors(sums, rows.y[:, None] - sums[:, -1:], variance[:, 0])
+        mean, variance = map(np.array, model.predict_f(rows.X))
+        return HeldOutErrors(sums, rows.y[:, None] - mean, variance[:, 0])
 
     stored: Any = SimpleNamespace(last_sums=lambda A: [A[:, :-1], A[:, -1:]])
     noise, scale = fit_noise(stored, errors(train), held_out := errors(held))

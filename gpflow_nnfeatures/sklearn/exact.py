@@ -29,6 +29,7 @@ ROUNDING = 1e-3  # of the rough kernel's peak, in lengthscales
 SD_OF_LOG_LENGTHSCALES, SD_OF_LOG_VARIANCE = 0.6, 3.0
 MIN_NOISE, LOG_NOISE = 1e-6, -2.0  # The second is the start, above which a weak prior sets in.
 MIN_ROWS_TO_CALIBRATE = 10
+FAILED_LOSS = 100.0  # In nats for each row. It is finite, so that the line search can step back.
 SHARES = np.geomspace(0.2, 50, 113)
 STEPS, ROUNDS, NATURAL_STEP = 24, 3, 0.8
 MATRIX, VECTOR = tf.TensorSpec([None, None], tf.float64), tf.TensorSpec([None], tf.float64)
@@ -138,12 +139,14 @@ def _maximise(X: Array, Y: Array, weights: Array, start: Array, steps: int, nois
 
     def objective(values: Array) -> tuple[Any, Array]:
         variances = np.exp(values[0]) / weights
-        value, of_logs, of_variances = loss(values[1:].reshape(2, -1), variances, X, Y)
+        try:
+            value, of_logs, of_variances = loss(values[1:].reshape(2, -1), variances, X, Y)
+        except tf.errors.InvalidArgumentError:  # At a corner of the bounds, a Cholesky can fail.
+            return FAILED_LOSS, 0 * values
         penalty, slope = noise(values[0]) if noise else (0, 0)
         gradient = np.r_[slope + of_variances @ variances, of_logs.ravel()]
         return (value + penalty) / len(X), gradient / len(X)
 
-    # These keep the matrix positive definite in float64.
     limits = np.log([MIN_NOISE * max(weights.max() / 100, 1), 8 * weights.mean()])
     bounds = [limits if noise else (0, 0), *2 * [(-14, 7), *X.shape[1] * [(-3.5, 12)]]]
     options = {"maxfun": steps, "ftol": 1e-4}
@@ -151,8 +154,9 @@ def _maximise(X: Array, Y: Array, weights: Array, start: Array, steps: int, nois
 
 
 def _start(X: Array, log_noise: float, log_variances: tuple[float, float]) -> Array:
+    """The rough kernel starts short, since from a long start fine detail looks like noise."""
     reach = np.log(max(X.var(0).sum(), 1)) / 2
-    logs = np.c_[log_variances, np.outer([reach + 0.75, reach], np.ones(X.shape[1]))]
+    logs = np.c_[log_variances, np.outer([reach + 0.75, reach - 1], np.ones(X.shape[1]))]
     return np.r_[log_noise, logs.ravel()]
 
 

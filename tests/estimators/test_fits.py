@@ -1,5 +1,6 @@
 """What the exact GP and the deep one learn, against GPflow's own sums and against known truths."""
 
+import itertools
 import pickle
 
 import numpy as np
@@ -148,6 +149,17 @@ def test_a_join_with_a_running_number_gets_honest_intervals():
     assert model.score(new, y[count:]) > 0.85
 
 
+def test_a_trial_step_whose_cholesky_fails_is_taken_back(monkeypatch):
+    rng, calls, loss = np.random.default_rng(0), itertools.count(), exact.loss
+    X = rng.uniform(-2, 2, (120, 2))
+    y = np.sin(3 * X[:, 0]) + 0.05 * rng.normal(size=len(X))
+    # The first trial of the first fold gets a matrix that is not positive definite.
+    monkeypatch.setattr(
+        exact, "loss", lambda logs, noise, *rows: loss(logs, noise - 9 * (next(calls) == 1), *rows)
+    )
+    assert NeuronGPRegressor(0).fit(X[:80], y[:80]).score(X[80:], y[80:]) > 0.98
+
+
 def sales(count, seed):
     """Steps in a calendar, a level with an effect, noise that varies, and a row number."""
     rng = np.random.default_rng(seed)
@@ -171,6 +183,9 @@ def test_a_large_table_gets_calibrated_deep_neurons(large):
     mean, sd = large.predict(table, return_std=True)
     assert np.sqrt(np.mean((mean - truth) ** 2)) < 0.15
     assert 0.92 < coverage(large, table, y) < 0.98
+    Z, model = large.encoder_.transform(table), large.model_  # Each row number is out of range.
+    noises = [model.likelihood.variance_at(A) for A in (Z, np.clip(Z, *model.kernel.range.numpy()))]
+    np.testing.assert_allclose(*noises)
     assert sd[noise > 0.2].mean() > 1.5 * sd[noise < 0.2].mean()
     assert np.all(large.predict(table[:50].assign(shop="new"), True)[1] > sd[:50])
     np.testing.assert_allclose(large.sample_y(table[:9], 20_000).std(1), sd[:9], rtol=0.03)
