@@ -10,7 +10,7 @@ from gpflow import inducing_variables as wrappers
 from gpflow.covariances import Kuf, Kuu
 
 import gpflow_nnfeatures as nnf
-from gpflow_nnfeatures.draws.priors import Sampling
+from gpflow_nnfeatures.draws.priors import Sampling, basis_of
 from gpflow_nnfeatures.draws.products import joint_prior
 from tests import stored_fits
 from tests.contract import regression_data
@@ -161,3 +161,11 @@ def test_other_pairs_are_refused_with_a_remedy_that_works(make):
     with pytest.raises(TypeError, match="predict_f_samples"):
         nnf.draw_functions(model)
     assert np.isfinite(model.predict_f_samples(FAR, 2)).all()
+
+
+def test_a_high_power_on_many_columns_keeps_its_largest_terms():
+    rows = tf.constant(np.random.default_rng(0).normal(size=(50, 40)))
+    kernel = gpflow.utilities.freeze(stock.Polynomial(4, 1 / 40))
+    basis = basis_of(kernel, 40, Sampling(8192, np.random.default_rng(0)))
+    found = np.sum((basis.values(rows) * basis.scales) ** 2, 1)
+    np.testing.assert_allclose(found, kernel(rows, full_cov=False), rtol=0.1)

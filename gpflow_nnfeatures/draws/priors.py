@@ -117,18 +117,21 @@ def _pairs(left: Function, right: Function, i: Array, j: Array, X: tf.Tensor) ->
 
 
 def _multiplied(sampling: Sampling, left: Basis, right: Basis) -> Basis:
-    """Every product of two functions, or where those are too many, an even sample of them."""
-    sizes = len(left.scales), len(right.scales)
-    count, share = max(4 * sampling.count, *sizes), 1.0
-    if sizes[0] * sizes[1] <= count:
+    """Every product of two functions or, if those are too many, a sample that favours the large."""
+    sizes, scales = (len(left.scales), len(right.scales)), (left.scales, right.scales)
+    if sizes[0] * sizes[1] <= (count := max(4 * sampling.count, *sizes)):
         i, j = np.indices(sizes).reshape(2, -1)
+        products = left.scales[i] * right.scales[j]
     else:
-        i, j = (
-            sampling.rng.permutation(np.resize(sampling.rng.permutation(n), count)) for n in sizes
-        )
-        share = count / (sizes[0] * sizes[1])
-    values = partial(_pairs, left.values, right.values, i, j)
-    return Basis(values, left.scales[i] * right.scales[j] / share**0.5)
+        i, j = (sampling.rng.permutation(_stratified(s, count, sampling.rng)) for s in scales)
+        products = np.sqrt(left.scales[i] * right.scales[j] * np.prod([*map(sum, scales)]) / count)
+    return Basis(partial(_pairs, left.values, right.values, i, j), products)
+
+
+def _stratified(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """`count` places, each about as often as its weight asks."""
+    edges = np.cumsum(weights)
+    return np.searchsorted(edges[:-1], (np.arange(count) + rng.random()) * edges[-1] / count)
 
 
 def _sinusoids(embed: Callable[..., Any], nodes: Array, X: tf.Tensor) -> tf.Tensor:
@@ -272,7 +275,7 @@ def _network(kernel: Kernel, width: int, sampling: Sampling) -> Basis:
     masses, rates = np.hstack(weights), np.tile(RATES, 2)
     shares = np.sqrt(masses * special.gammainc(NUM_EXACT, rates))
     shares /= shares.sum()
-    chosen = np.searchsorted(np.cumsum(shares)[:-1], (np.arange(count) + rng.random()) / count)
+    chosen = _stratified(shares, count, rng)
     nodes, importances = _frequencies(GAUSSIAN, dim, Sampling(2 * count, rng))
     frequencies, phases = nodes * rates[chosen, None] ** 0.5, -np.pi / 2 * (chosen >= len(RATES))
     scales = np.sqrt(masses[chosen] / shares[chosen] * importances)
