@@ -32,6 +32,7 @@ CASES = [
     (RBF, 0.2, 1.0, 1, 24, 1),
     (Matern32, 1.5, 2.0, 2, 100, 2),
     (RBF, 0.7, 1.0, 2, 100, 2),
+    (Matern32, 3.0, 3.0, 2, 60, 1),
     (Matern32, 4.0, 5.0, 3, 100, 4),
 ]
 NAMES = ["from_data", "Without the detail", "Inducing points"]
@@ -55,7 +56,7 @@ def in_a_hole(kind: Any, true: float, first: float, width: int, count: int, radi
     is_inside = np.linalg.norm(X - 5, axis=1) < radius
     X = np.vstack([X[~is_inside][:3000], X[is_inside][:300]])
     root = np.linalg.cholesky(kind(1.0, true)(X) + NOISE**2 * np.eye(len(X)))
-    (X, hole), (Y, truth) = (np.split(A, [3000]) for A in (X, root @ rng.normal(size=(3300, 12))))
+    (X, hole), (Y, truth) = (np.split(A, [3000]) for A in (X, root @ rng.normal(size=(len(X), 12))))
     cells = [kind.__name__, width, count]
     for kernel, features in choices(X, kind(1.0, first), count):
         model = gpflow.models.SGPR((X, Y), kernel, features, noise_variance=0.1)

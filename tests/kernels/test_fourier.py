@@ -333,6 +333,23 @@ def test_training_with_too_few_features_keeps_the_variance_and_the_gap_sane(kind
     assert 0.4 < score(model, gap, truth) < 1.4
 
 
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_shape_checks")
+@pytest.mark.filterwarnings("ignore::gpflow_nnfeatures.BudgetWarning")
+@pytest.mark.parametrize(("scale", "count", "radius"), [(1.5, 99, 2), (3.0, 59, 1)])
+def test_a_trained_model_covers_a_wide_or_a_small_hole(scale, count, radius):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(0, 10, (1200, 2))
+    root = np.linalg.cholesky(Matern32(1.0, scale)(X) + 1e-3 * np.eye(len(X)))
+    Y, is_hole = root @ rng.normal(size=(len(X), 30)), np.linalg.norm(X - 5, axis=1) < radius
+    kernel = QuadratureKernel.from_data(X[~is_hole], Matern32(1.0, 2.0), count, seed=0)
+    fit(model := gpflow.models.SGPR((X[~is_hole], Y[~is_hole]), kernel, FiniteRankFeatures(count)))
+    mean, variance = model.predict_y(X[is_hole])
+    squares = np.array((mean - Y[is_hole]) ** 2 / variance)
+    assert np.mean(squares < 1.96**2) > 0.9
+    assert squares.mean() > 0.4
+
+
 def seasonal(scale):
     return Matern32(lengthscales=scale) * Periodic(SquaredExponential(), 1.0)
 

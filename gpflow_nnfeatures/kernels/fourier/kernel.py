@@ -103,7 +103,7 @@ class QuadratureKernel(FiniteRankKernel):
         result = cls(gpflow.utilities.deepcopy(kernel), basis)
         result.rules = rules
         # Only rows that outnumber the features can pin down their weights in a gap.
-        if len(rows) > result.rank and (table := detail_table(basis, rows, rng)).any():
+        if len(rows) > result.rank and (table := detail_table(basis, rows, rng)).size:
             # It shares a Parameter of open width, so an earlier checkpoint restores as it was.
             shape, result._has_detail = [len(table), None], True
             values = np.c_[result.squares.numpy(), table]
@@ -188,8 +188,8 @@ class QuadratureKernel(FiniteRankKernel):
             return Parts(sinusoids * heights * tf.exp(log_weights / 2), sinusoids[..., :0], rest)
         log_variances = structure.log_variances(tf.math.log(structure.scales.values()))
         log_shares = log_weights - tf.gather(log_variances, terms)
-        table = self.squares[:, structure.num_columns :]
-        parts = with_detail(sinusoids, log_shares, terms, m * _deviations(structure, X), table)
+        table, heights = self.squares[:, structure.num_columns :], m * _deviations(structure, X)
+        parts = with_detail(angles, sinusoids, log_shares, terms, heights, table)
         return parts._replace(exact=rest + m**2 * parts.exact)
 
     def _K(self, X: tf.Tensor, X2: tf.Tensor | None) -> tf.Tensor:
