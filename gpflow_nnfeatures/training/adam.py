@@ -13,7 +13,7 @@ from .minibatches import Batch
 from .variables import Variables
 
 BETA_1, BETA_2 = 0.9, 0.99
-# The layers get new axes whenever the steps have grown by this factor, once there is a signal.
+# From step FIRST_AXES, the layers get new axes whenever the steps have grown by AXES_GROWTH.
 AXES_GROWTH, FIRST_AXES = 1.15, 50
 
 
@@ -81,7 +81,8 @@ class Adam:
             state = self._moved(state, gradient, rate)._replace(q=found.q)
             with tf.control_dependencies([state.values]):
                 self.variables.assign(state.values)
-            gradients = gradients.write(tf.minimum(i, kept), gradient)  # The rest share a place.
+            # Later gradients overwrite one another, so a large network's are not all held.
+            gradients = gradients.write(tf.minimum(i, kept), gradient)
             return i + 1, state, losses.write(i, found.loss), gradients
 
         count = tf.shape(rates)[0]
