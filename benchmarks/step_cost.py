@@ -84,7 +84,7 @@ def steps_of_gpflow(model: Any, X: Any, Y: Any, natural: bool) -> Steps:
 def steps_of_fit(model: Any, X: Any, Y: Any) -> Steps:
     objective = OnePass(model, model.num_data)
     variables = Variables(objective.variables, model, Y)
-    state = State.at(variables.read(), Q.prior(1, objective.latents.size).cast(tf.float32))
+    state = State.at(variables, Q.prior(1, objective.latents.size).cast(tf.float32))
     adam = Adam(objective, variables, tf.float32, state, batch := Batch(X, Y, np.ones(len(X))))
 
     def steps() -> None:

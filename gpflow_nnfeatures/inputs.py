@@ -266,3 +266,9 @@ def check_count(value: Any, name: str, minimum: int = 1, maximum: float = np.inf
 def subsample(X: Array, size: int, rng: np.random.Generator) -> Array:
     """At most `size` rows, drawn without replacement."""
     return X if len(X) <= size else X[rng.choice(len(X), size, replace=False)]
+
+
+def stratified(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """`count` places, each about as often as its weight asks."""
+    edges = np.cumsum(weights)
+    return np.searchsorted(edges[:-1], (np.arange(count) + rng.random()) * edges[-1] / count)

@@ -19,7 +19,7 @@ from ..expansions.overrides import changes
 from ..expansions.pools import on_its_sphere, seen_columns, sliced
 from ..expansions.ridge import ridge_expansion
 from ..inducing_variables.harmonics import MAX_HARMONICS, SphericalHarmonicFeatures
-from ..inputs import Array
+from ..inputs import Array, stratified
 from ..kernels import (
     CoshDotProduct,
     DeepKernel,
@@ -123,15 +123,9 @@ def _multiplied(sampling: Sampling, left: Basis, right: Basis) -> Basis:
         i, j = np.indices(sizes).reshape(2, -1)
         products = left.scales[i] * right.scales[j]
     else:
-        i, j = (sampling.rng.permutation(_stratified(s, count, sampling.rng)) for s in scales)
+        i, j = (sampling.rng.permutation(stratified(s, count, sampling.rng)) for s in scales)
         products = np.sqrt(left.scales[i] * right.scales[j] * np.prod([*map(sum, scales)]) / count)
     return Basis(partial(_pairs, left.values, right.values, i, j), products)
-
-
-def _stratified(weights: Array, count: int, rng: np.random.Generator) -> Array:
-    """`count` places, each about as often as its weight asks."""
-    edges = np.cumsum(weights)
-    return np.searchsorted(edges[:-1], (np.arange(count) + rng.random()) * edges[-1] / count)
 
 
 def _sinusoids(embed: Callable[..., Any], nodes: Array, X: tf.Tensor) -> tf.Tensor:
@@ -275,7 +269,7 @@ def _network(kernel: Kernel, width: int, sampling: Sampling) -> Basis:
     masses, rates = np.hstack(weights), np.tile(RATES, 2)
     shares = np.sqrt(masses * special.gammainc(NUM_EXACT, rates))
     shares /= shares.sum()
-    chosen = _stratified(shares, count, rng)
+    chosen = stratified(shares, count, rng)
     nodes, importances = _frequencies(GAUSSIAN, dim, Sampling(2 * count, rng))
     frequencies, phases = nodes * rates[chosen, None] ** 0.5, -np.pi / 2 * (chosen >= len(RATES))
     scales = np.sqrt(masses[chosen] / shares[chosen] * importances)

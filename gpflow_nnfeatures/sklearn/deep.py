@@ -13,7 +13,7 @@ from gpflow.quadrature import NDiagGHQuadrature
 
 from ..batches import in_batches
 from ..inducing_variables.neurons import NeuronFeatures
-from ..inputs import Array
+from ..inputs import Array, stratified
 from ..kernels.bodies import Perceptron
 from ..kernels.deep import DeepKernel
 from ..kernels.zonal import lift
@@ -152,9 +152,7 @@ def _calibrated(model: gpflow.models.SVGP, train: Rows, held: Rows, rng: Any) ->
 
     def errors(rows: Rows) -> HeldOutErrors:
         """With the network's sums in place of X, so that it runs only once."""
-        count, edges = min(len(rows.y), NOISE_ROWS), np.cumsum(rows.weights)
-        marks = (np.arange(count) + rng.random()) * (edges[-1] / count)
-        rows = rows.take(np.searchsorted(edges[:-1], marks))
+        rows = rows.take(stratified(rows.weights, min(len(rows.y), NOISE_ROWS), rng))
         sums = np.hstack(network.last_sums(rows.X))
         mean, variance = map(np.array, model.predict_f(rows.X))
         return HeldOutErrors(sums, rows.y[:, None] - mean, variance[:, 0])

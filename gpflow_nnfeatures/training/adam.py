@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from ..inputs import Array
 from ..tensors import traced
-from .axes import Axes, Layers
+from .axes import Axes
 from .minibatches import Batch
 from .variables import Variables
 
@@ -29,9 +29,9 @@ class State(NamedTuple):
     """Those along which the two moments are held."""
 
     @classmethod
-    def at(cls, values: tf.Tensor, q: Any, axes: Axes) -> "State":
-        zeros = tf.zeros_like(values)
-        return cls(values, q, zeros, zeros, tf.zeros([], tf.float64), axes)
+    def at(cls, variables: Variables, q: Any) -> "State":
+        zeros, count = tf.zeros_like(values := variables.read()), tf.zeros([], tf.float64)
+        return cls(values, q, zeros, zeros, count, variables.layers.first_axes())
 
 
 class Adam:
@@ -41,7 +41,7 @@ class Adam:
         self, objective: Any, variables: Variables, dtype: tf.DType, state: State, example: Batch
     ) -> None:
         self.objective, self.variables, self.dtype = objective, variables, dtype
-        self.layers = Layers(variables, objective.model.kernel)
+        self.layers = variables.layers
         self._traced = traced(
             self._steps,
             tf.nest.map_structure(tf.TensorSpec.from_tensor, state),

@@ -5,6 +5,7 @@ For a layer's gradient G, the eigenvectors U of E[GGᵀ] and V of E[GᵀG] take 
 out, and Adam runs on UᵀGV. This is SOAP (Vyas et al., 2024).
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ import tensorflow as tf
 
 from ..inputs import Array
 from ..kernels.bodies import Perceptron
-from .variables import Variables
 
 MAX_SIDE = 256  # A longer side keeps its axes, since turning them would cost more than the layer.
 
@@ -23,14 +23,14 @@ Axes = list[dict[int, tf.Tensor]]
 class Layers:
     """The matrices of weights in the vector of `variables`, each with its biases as a last row."""
 
-    def __init__(self, variables: Variables, kernel: Any) -> None:
+    def __init__(self, variables: Sequence[tf.Variable], kernel: Any) -> None:
         bodies = [k for k in kernel.submodules if isinstance(k, Perceptron) and k.is_trainable]
         shapes = {k.weights.unconstrained_variable.ref(): np.add(k.shapes, [1, 0]) for k in bodies}
         self.sizes, self.shapes = list[int](), dict[int, list[int]]()
         """The vector's parts, and the shapes of those that are layers."""
-        for variable, size in zip(variables.variables, variables.sizes, strict=True):
+        for variable in variables:
             if variable.ref() not in shapes:
-                self.sizes.append(size)
+                self.sizes.append(variable.shape.num_elements())
             for shape in shapes.get(variable.ref(), []):
                 self.shapes[len(self.sizes)] = shape.tolist()
                 self.sizes.append(shape.prod())

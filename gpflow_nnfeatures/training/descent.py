@@ -10,7 +10,6 @@ import tensorflow as tf
 
 from ..inputs import Array
 from .adam import Adam, State
-from .axes import Layers
 from .held_out import HeldOut
 from .history import Log
 from .last_pass import LastPass
@@ -53,8 +52,7 @@ class Descent:
         self.schedule, self.log, self.held_out = schedule, log, held_out
         self.variables = Variables(objective.variables, objective.model, rows.data.Y)
         self.dtype = tf.float64
-        axes = Layers(self.variables, objective.model.kernel).first_axes()
-        self.state = self.safe = State.at(self.variables.read(), () if q is None else q, axes)
+        self.state = self.safe = State.at(self.variables, () if q is None else q)
         """The latest state, and the latest that has been seen to have a good loss."""
         self._start = self.state
         self.tracing_seconds = self.step_seconds = 0.0

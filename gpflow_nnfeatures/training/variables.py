@@ -18,6 +18,7 @@ from ..inducing_variables.neurons import NeuronFeatures
 from ..inputs import Array
 from ..kernels.deep import DeepKernel
 from ..parameters import SlowSoftplus
+from .axes import Layers
 
 MIN_WEIGHT = 0.03  # The scale of a network's weights that start at zero.
 
@@ -27,6 +28,7 @@ class Variables:
 
     def __init__(self, variables: Sequence[tf.Variable], model: Any, Y: Array) -> None:
         self.variables, self.sizes = variables, [int(np.prod(v.shape)) for v in variables]
+        self.layers = Layers(variables, model.kernel)
         known = {p.unconstrained_variable.ref(): scale for p, scale in _scales(model, Y)}
         parameters = {p.unconstrained_variable.ref(): p for p in model.parameters}
         scales, is_positive = [np.zeros(0)], [np.zeros(0)]

@@ -23,7 +23,7 @@ def test_the_axes_decorrelate_each_layer_and_leave_the_rest(width):
     rng = np.random.default_rng(0)
     model = deep_model(X := rng.normal(size=(50, width)))
     variables = Variables(model.trainable_variables, model, X)
-    layers = axes.Layers(variables, model.kernel)
+    layers = variables.layers
     gradients = rng.normal(size=(5, sum(variables.sizes))).cumsum(1)
     found = layers.principal_axes(gradients)
     assert list(found[0]) == ([1] if width == axes.MAX_SIDE else [0, 1])
@@ -43,7 +43,7 @@ def test_the_axes_decorrelate_each_layer_and_leave_the_rest(width):
 def test_frozen_weights_have_no_axes():
     model = deep_model(X := np.random.default_rng(0).normal(size=(50, 2)))
     model.kernel = gpflow.utilities.freeze(model.kernel)
-    assert not axes.Layers(Variables(model.trainable_variables, model, X), model.kernel).shapes
+    assert not Variables(model.trainable_variables, model, X).layers.shapes
 
 
 def test_new_axes_keep_the_momentum_and_its_total_variance(monkeypatch):
